@@ -30,8 +30,8 @@ def main(figure_path=None):
         expected, is_torus = curve["accepted"].iloc[-1], network.startswith("torus")
         differences = (latency / curve["latency"] - 1)[curve["offered"] <= (0.8 if is_torus else 0.9) * expected]
         worst, gap = differences.iloc[differences.abs().fillna(9).argmax()], saturation / expected - 1
-        allowed_gap = 0.10 if switch == "iq" and network.startswith("dragonfly") else 0.05
-        within_bounds &= abs(worst) <= 0.05 and (is_torus or abs(gap) <= allowed_gap)  # see docs/validation.md
+        allowed_gap = 0.10 if switch == "iq" and network.startswith(("dragonfly", "torus")) else 0.05
+        within_bounds &= abs(worst) <= 0.05 and abs(gap) <= allowed_gap  # see docs/validation.md
         print(f"| {network} | {pattern} | {switch} | {worst:+.1%} | {expected:.3f} | {saturation:.3f} | {gap:+.1%} |")
 
         panel = next(panels)

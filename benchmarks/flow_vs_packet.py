@@ -16,6 +16,10 @@ TOPOLOGIES = {
     "dragonfly": {"kind": "dragonfly", "endpoints": 72},
     "dragonfly 1056": {"kind": "dragonfly", "endpoints": 1056},
     "rails": {"kind": "rail", "radix": 8, "endpoints": 64, "node": {"gpus": 4, "scale_up": {"bandwidth": "300GB/s"}}},
+    "dragonfly+": {"kind": "dragonfly_plus", "radix": 8, "endpoints": 64},
+    "HyperX": {"kind": "hyperx", "shape": [4, 4], "endpoints_per_switch": 4},
+    "Slim Fly": {"kind": "slim_fly", "order": 4, "endpoints_per_switch": 2},
+    "torus": {"kind": "torus", "shape": [4, 4, 4]},
 }
 ROUTINGS = ["minimal", "ecmp", "spray", "valiant", "adaptive"]
 

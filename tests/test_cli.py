@@ -11,7 +11,7 @@ from helpers import DRAGONFLY_72, ROOT, cli, synthetic, write_yaml
 
 import netsim
 from netsim import InputError
-from netsim.report import plots, tables
+from netsim.report import charts, plots, tables
 
 AWKWARD_LABEL = "=cost [bold]$5 or $6 _x"
 STUDY = {
@@ -69,6 +69,17 @@ def test_any_metric_against_any_key(results, tmp_path, monkeypatch):
     curves = [line for line in figures[0].axes[0].lines if line.get_linestyle() != "None"]
     assert [line.get_xdata().tolist() for line in curves] == [[12.5e9, 50e9]] * 4
     assert sorted(y for line in curves for y in line.get_ydata()) == sorted(results.summary()["hops_mean"])
+
+
+@pytest.mark.parametrize(("larger", "scales"), [("2MB", 1), ("200MB", 2)])
+def test_panels_share_a_scale_unless_one_would_look_empty(larger, scales):
+    sweep = {"routing": ["minimal", "spray"], "workload.size": ["1MB", larger]}
+    workload = {"kind": "collective", "op": "all_reduce", "algorithm": "ring", "ranks": 2}
+    summary = netsim.run(
+        {"topology": "fat-tree-72", "workload": workload, "sweep": sweep}, jobs=1, quiet=True
+    ).summary()
+    figure = charts.draw(summary, charts.Chart("routing", {"completion_time_s": ""}, "time", [], "workload.size"))
+    assert len({panel.get_ylim() for panel in figure.axes}) == scales
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_every_command_and_option_is_listed():
         assert sorted(options) == sorted(ROWS[name]), name
 
 
-@pytest.mark.parametrize("module", ["netsim", "netsim.topology", "netsim.routing"])
+@pytest.mark.parametrize("module", ["netsim", "netsim.routing"])
 def test_every_exported_name_is_listed(module):
     assert sorted(importlib.import_module(module).__all__) == sorted(ROWS[module])
 

@@ -8,7 +8,7 @@ import simpy
 from helpers import ENGINES, ROUTINGS, SMALL_TOPOLOGIES
 
 import netsim
-from netsim.network.packet import pools
+from netsim.network.packet import engine, loop, pools
 from netsim.settings import parse
 from netsim.topology.kinds import topology_spec
 from netsim.workload.collectives.algorithms import ALGORITHMS, schedule
@@ -65,11 +65,11 @@ def collectives(network, rng, packet_size, log):
         yield network.env.all_of(events)
 
 
-def observe(seed, engine, threads=1):
+def observe(seed, engine_name, threads=1):
     rng = random.Random(seed)
     topology, settings = random_network(rng)
     env, log, size = simpy.Environment(), [], settings["packet_size"]
-    network = netsim.Network(env, topology, engine=engine, log_packets=threads == 1, threads=threads, **settings)
+    network = netsim.Network(env, topology, engine=engine_name, log_packets=threads == 1, threads=threads, **settings)
     processes = []
     if seed % 3:
         processes += [rng.choice([chatter, chatter, collectives])(network, rng, size, log) for _ in range(8)]
@@ -89,25 +89,49 @@ def observe(seed, engine, threads=1):
     return log, deliveries, halfway, network.link_use(), meter.tallies, meter.histogram, network.engine.packet_hops()
 
 
+def stop_and_resume_often(monkeypatch, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr(pools, "_room", lambda *_: rng.choice([1, 3, 6, 64]))
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_every_packet_arrives_at_the_same_time_in_both_engines(seed, monkeypatch):
     if seed % 2:
-        monkeypatch.setattr(pools, "_SMALLEST_ROOM", 1)  # the kernels then stop and resume all the time
-    readable, compiled = (observe(seed, engine) for engine in ENGINES)
+        stop_and_resume_often(monkeypatch, seed)
+    readable, compiled = (observe(seed, name) for name in ENGINES)
     assert len(readable[1]) > 0
     assert readable[0] == compiled[0]
     for expected, found in zip(readable[1:], compiled[1:], strict=True):
         assert np.array_equal(expected, found)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_threads_change_nothing(seed, monkeypatch):
-    if seed % 2:
-        monkeypatch.setattr(pools, "_SMALLEST_ROOM", 1)
-    alone, together = (observe(seed, "packet", threads) for threads in (1, 2 + seed % 4 // 3))
+    alone = observe(seed, "packet")
+    if seed % 4:
+        stop_and_resume_often(monkeypatch, seed)
+    together = observe(seed, "packet", threads=2 + seed % 8 // 7)
     assert alone[0] == together[0]
     for expected, found in zip(alone[2:], together[2:], strict=True):
         assert np.array_equal(expected, found)
+
+
+def test_an_interrupted_run_leaves_no_thread_waiting_and_gives_no_result(monkeypatch):
+    def advance_unless_leading(state, *arguments):
+        if not state.thread:
+            raise KeyboardInterrupt
+        return loop.advance(state, *arguments)
+
+    env = simpy.Environment()
+    network = netsim.Network(env, "fat-tree-72", threads=2)
+    monkeypatch.setattr(engine, "advance", advance_unless_leading)
+    network.send(0, 71, "1MB")
+    with pytest.raises(KeyboardInterrupt):
+        env.run()
+    network.engine._threads.shutdown()  # returns once the other thread has left its kernel
+    monkeypatch.undo()
+    with pytest.raises(netsim.RunError, match="interrupted"):
+        env.run(network.send(0, 71, "1MB"))
 
 
 def test_both_engines_report_the_same_metrics():

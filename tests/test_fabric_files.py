@@ -8,8 +8,8 @@ from helpers import DRAGONFLY_72, cli, idle_time, run, run_one, sample, send_all
 from test_topology import figures_of
 
 from netsim import InputError
-from netsim.topology import fat_tree
 from netsim.topology.files.slurm import expand_hostlist
+from netsim.topology.trees import fat_tree
 
 DUMP = """\
 DR path slid 0; dlid 0; 0 -> new switch {0000000000000001} portnum 0 lid 1-1"left"

@@ -14,8 +14,8 @@ from test_topology import LINK, figures_of
 from netsim import InputError
 from netsim.compiled import records
 from netsim.routing.policies import LOAD
-from netsim.topology import slim_fly
 from netsim.topology.kinds import topology_spec
+from netsim.topology.slim_fly import slim_fly
 
 TORUS = {"kind": "torus", "shape": [8, 8]}
 

@@ -268,7 +268,7 @@ def test_a_training_step_reads_its_global_batch_once_and_saves_its_optimiser_sta
     data = {"files": 1000, "sample_size": "100MB", "workers": 2}
     plain = run_one(machine(5), STEP)
     fed = run_one(machine(5, disk={"bandwidth": "1GB/s"}), STEP | {"data": data}, engine="flow")
-    assert (fed["step_time_s"], fed["samples_per_second"]) == pytest.approx((0.8, 10), rel=0.02)
+    assert (fed["step_time_s"], fed["samples_per_s"]) == pytest.approx((0.8, 10), rel=0.02)
     assert fed["compute_s"] == pytest.approx(plain["compute_s"])
     saved = run_one(machine(5), STEP | {"checkpoint": {"interval": 1}}, engine="flow")
     assert saved["storage_written_bytes"] == 14 * plain["parameters"]

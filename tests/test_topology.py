@@ -7,9 +7,10 @@ import pytest
 from helpers import DRAGONFLY_72, SMALL_TOPOLOGIES, idle_time, send_all
 
 from netsim import InputError
-from netsim.topology import dragonfly, fat_tree
+from netsim.topology.dragonfly import dragonfly
 from netsim.topology.figures import figures
 from netsim.topology.kinds import topology_spec
+from netsim.topology.trees import fat_tree
 
 LINK = 50e9
 

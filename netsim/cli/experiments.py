@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from netsim.cli.output import print_json, print_table, remark, require_suffix, write_file
+from netsim.cli.output import PlotFormat, print_json, print_table, remark, require_suffix, write_file
 from netsim.errors import InputError, located
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _HTML_SUFFIXES = (".html", ".htm")
 ResultsFile = Annotated[Path, typer.Argument(metavar="RESULTS.h5", help="A file written by netsim run.")]
-PlotFormat = Annotated[str, typer.Option("--format", help="Of the plots: png, svg or pdf.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The results file. [default: NAME.h5]")]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Parallel runs. [default: all cores]")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]

@@ -4,12 +4,15 @@ import json
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from netsim.errors import InputError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _PIPE_WIDTH = 240
+PlotFormat = Annotated[str, typer.Option("--format", help="Of the plots: png, svg or pdf.")]
 
 
 def print_table(table: Any) -> None:

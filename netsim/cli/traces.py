@@ -8,6 +8,7 @@ import typer
 
 from netsim.cli.output import (
     YAML_SUFFIXES,
+    PlotFormat,
     prepare_replays,
     print_json,
     print_table,
@@ -27,13 +28,15 @@ def analyze(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A folder for a figure of each.")] = None,
     ranks: Ranks = None,
     format_name: Format = None,
+    file_format: PlotFormat = "png",
 ) -> None:
     """Describe the traffic in traces, or the file accesses in Darshan logs, and compare them."""
     from netsim.experiment.sources import analysis_of
     from netsim.report import traffic
-    from netsim.report.wording import printable
+    from netsim.report.wording import plot_format, printable
     from netsim.traces.analysis import compare
 
+    file_format = plot_format(file_format)
     prepare_replays()
     analyses = {trace: analysis_of(trace, ranks, format_name) for trace in traces}
     comparison = compare(analyses)
@@ -47,7 +50,7 @@ def analyze(
         for note in filter(None, [*analysis["notes"], analysis.get("timing_problem")]):
             remark(printable(f"{name}: {note}"))
         if output:
-            path = output / f"{number}-{re.sub(r'[^A-Za-z0-9_.-]', '_', Path(name).name)}.png"
+            path = output / f"{number}-{re.sub(r'[^A-Za-z0-9_.-]', '_', Path(name).name)}.{file_format}"
             traffic.save_figure(name, analysis, path)
             remark(f"figure: {path}")
 
@@ -90,6 +93,7 @@ def fit(
     traces: Annotated[list[str], typer.Argument(metavar="TRACE...", help="Runs of one application.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model, a YAML file.")],
     batch: Annotated[list[int] | None, typer.Option(min=1, help="Each trace's batch size, in order.")] = None,
+    format_name: Format = None,
 ) -> None:
     """Fit a traffic model that replays at any number of ranks."""
     import yaml
@@ -103,7 +107,7 @@ def fit(
         raise InputError(f"--batch: give it once for each of the {len(traces)} traces, or not at all")
     prepare_replays()
     pairs = zip(traces, batches, strict=True)
-    content = fitting.fit([fitting.Sample(trace, program_of(trace, None, None), size) for trace, size in pairs])
+    content = fitting.fit([fitting.Sample(trace, program_of(trace, None, format_name), size) for trace, size in pairs])
     lines = [
         [yaml.safe_dump(phase, default_flow_style=True, sort_keys=False, width=999) for phase in stage]
         for stage in content.pop("stages")

@@ -35,8 +35,8 @@ class Index(NamedTuple):
 
 def unit_of(name: str) -> str:
     """Names carry their units. The rest are counts, shares and text."""
-    if name.endswith("_bytes_per_s"):
-        return "B/s"
+    if name.endswith("_per_s"):
+        return "B/s" if name.endswith("_bytes_per_s") else "/s"
     if name.endswith("_s"):
         return "s"
     if name.endswith(("_usd", "_w")):

@@ -33,7 +33,8 @@ def run_all(runs: list[Run], jobs: int | None, on_progress: OnProgress) -> Itera
         return
     news: queue.SimpleQueue = queue.SimpleQueue()
     waiting = runs[::-1]
-    workers = [_Worker(news) for _ in range(min(jobs or usable_cores(), len(runs)))]
+    jobs = jobs or max(usable_cores() // max((run.spec.threads for run in runs), default=1), 1)
+    workers = [_Worker(news) for _ in range(min(jobs, len(runs)))]
     try:
         for worker in workers:
             worker.start(waiting.pop())

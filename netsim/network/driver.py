@@ -23,7 +23,7 @@ from netsim.network.schedule import MAX_FOLLOWED, NO_STREAM
 from netsim.units import MAX_TIME, NEVER, PAST_MAX_TIME
 
 _PAUSE_INTERVAL_S = 0.2  # SimPy gets a turn this often, for progress bars and Ctrl-C
-_NO_GATES = np.zeros(0, np.int64)
+NO_GATES = np.zeros(0, np.int64)
 
 
 @kernel
@@ -132,7 +132,7 @@ class CompiledEngine(Engine):
         if self._status.done_until > self.now:
             raise RunError("the network has run ahead of the clock; send from a process, not between env.step() calls")
 
-    def _advance(self, limit: int, opening: np.ndarray = _NO_GATES) -> int:
+    def _advance(self, limit: int, opening: np.ndarray = NO_GATES) -> int:
         """Returns when the engine next needs a turn."""
         status = self._status
         pause = time.monotonic() + _PAUSE_INTERVAL_S
@@ -140,7 +140,7 @@ class CompiledEngine(Engine):
             if status.room <= 0:
                 self.state = self._with_room()
             next_report = self._run_kernel(opening, limit)
-            opening = _NO_GATES
+            opening = NO_GATES
             if status.room > 0:
                 return int(status.report_time) if status.reports else next_report
             if not status.reports and status.done_until > self.now and time.monotonic() > pause:

@@ -23,6 +23,7 @@ from netsim.units import magnitude
 MAX_SERIES = 32
 MAX_BAR_GROUPS = 40
 _MOST_LABELLED_BARS = 12
+_MOST_RATIO_ON_ONE_SCALE = 10  # between panels; beyond it, the lower one would look empty
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -77,7 +78,9 @@ def draw(summary: pd.DataFrame, chart: Chart) -> Figure:
     legend_columns = _legend_columns([look.label for look in looks.values()], width)
     height = 2.7 * shape[0] + 0.2 * -(-len(looks) // legend_columns) + 0.2
     figure = Figure(figsize=(width, height), layout="constrained")
-    panels = iter(figure.subplots(*shape, squeeze=False, sharey=True).flat)
+    tops = pd.Series([part[list(chart.metrics)].max(axis=None) for _, part in parts], dtype=float)
+    is_one_scale = not tops.max() > _MOST_RATIO_ON_ONE_SCALE * tops[tops > 0].min()
+    panels = iter(figure.subplots(*shape, squeeze=False, sharey=is_one_scale).flat)
     scale, unit = best_unit(next(iter(chart.metrics)), summary[list(chart.metrics)].stack().median())
     x_axis, handles = _XAxis(summary[chart.x]), {}
     for part_name, part in parts:
@@ -93,11 +96,14 @@ def draw(summary: pd.DataFrame, chart: Chart) -> Figure:
             panel.set_title(
                 textwrap.fill(printable(", ".join(filter(None, [part_name, metric_title]))), 40, max_lines=3)
             )
+            if not is_one_scale:
+                _scale_y(panel, part[metric], chart, x_axis.numeric)
             if panel.get_subplotspec().is_first_col():
                 panel.set_ylabel(_capitalised(chart.y_title) + (f" ({unit})" if unit else ""))
     for spare in panels:
         spare.remove()
-    _scale_y(figure.axes[0], summary[list(chart.metrics)].stack(), chart, x_axis.numeric)
+    if is_one_scale:
+        _scale_y(figure.axes[0], summary[list(chart.metrics)].stack(), chart, x_axis.numeric)
     if chart.series:
         figure.legend(
             handles.values(), handles.keys(), loc="outside lower center", ncols=legend_columns, handlelength=3

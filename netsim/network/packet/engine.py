@@ -1,15 +1,19 @@
 """The Python side of the packet engine."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 
 from netsim.compiled import Records, records
-from netsim.network.driver import CompiledEngine
+from netsim.errors import RunError
+from netsim.network.driver import NO_GATES, CompiledEngine
 from netsim.network.meter import LINK_USE
 from netsim.network.packet.loop import advance, wake_sources
 from netsim.network.packet.pools import with_room
 from netsim.network.packet.state import State, for_thread, new_state
+from netsim.network.packet.team import ABANDONED
 from netsim.network.traffic import Traffic
 from netsim.routing.spec import compiled_routing, routing_failure
 
@@ -29,18 +33,41 @@ class PacketEngine(CompiledEngine):
 
     def _run_kernel(self, opening: np.ndarray, limit: int) -> int:
         state = self.state
-        helpers = [for_thread(state, own.thread, own) for own in self._helpers]
-        helping = [self._threads.submit(advance, helper, opening[:0], 0, 0) for helper in helpers]
-        next_report = advance(state, opening, self.now, limit)
-        for helper, future in zip(helpers, helping, strict=True):
-            future.result()
-            self.meter.histogram[:] += helper.meter.histogram
-            helper.meter.histogram[:] = 0
+        next_report = (
+            self._advance_together(opening, limit) if self._helpers else advance(state, opening, self.now, limit)
+        )
         if self._status.room <= 0:
             for failure, switch in state.team[["failure", "failed_switch"]].tolist():
                 if failure:
                     raise routing_failure(failure, self.model.routes, self.model.fabric.names[switch])
         return next_report
+
+    def _advance_together(self, opening: np.ndarray, limit: int) -> int:
+        state = self.state
+        if state.meetings[ABANDONED]:
+            raise RunError("this network's threads were interrupted, so it cannot go on; make a new one")
+        helpers = [for_thread(state, own.thread, own) for own in self._helpers]
+        with self._abandoned_on_error():
+            helping = [self._threads.submit(self._help, helper) for helper in helpers]
+            next_report = advance(state, opening, self.now, limit)
+            for helper, future in zip(helpers, helping, strict=True):
+                future.result()
+                self.meter.histogram[:] += helper.meter.histogram
+                helper.meter.histogram[:] = 0
+        return next_report
+
+    def _help(self, helper: State) -> None:
+        with self._abandoned_on_error():
+            advance(helper, NO_GATES, 0, 0)
+
+    @contextmanager
+    def _abandoned_on_error(self) -> Iterator[None]:
+        """Such as Ctrl-C. The other threads would wait for this one for ever."""
+        try:
+            yield
+        except BaseException:
+            self.state.meetings[ABANDONED] = True
+            raise
 
     def offer(self, traffic: Traffic) -> None:
         self._require_not_ahead()

@@ -32,19 +32,18 @@ def advance(state: State, opening: np.ndarray, now: int, limit: int) -> int:
     while True:
         if not state.thread:
             start = _next_due(state)
-            if start <= limit and end != limit and _all_have_room(state):
+            if _all_have_room(state) and start <= limit and end != limit:
                 limit = _run_events(state, start + state.window, limit)
-                end = min(start + state.window, limit)
+                # Without room some of the window's events are left, and no thread may run past those.
+                end = min(start + state.window, limit) if status.room > 0 else NO_WINDOW
             else:
                 end = NO_WINDOW
             leader.window_start, leader.window_end = start, end
-        meet(state)
-        if leader.window_end == NO_WINDOW:
+        if not meet(state) or leader.window_end == NO_WINDOW:
             break
         status.mail = 0
         _run_nodes(state, leader.window_start, leader.window_end)
-        if len(state.team) > 1:
-            meet(state)
+        if len(state.team) > 1 and meet(state):
             _take_mail(state)
             meet(state)
     status.done_until = min(start, limit)

@@ -6,9 +6,10 @@ from netsim.compiled import Records, kernel
 from netsim.errors import RunError
 from netsim.network.packet.state import MAIL, State
 from netsim.network.pools import enlarged, with_free_list
+from netsim.topology.graph import ceil_div
 
 MAX_PACKETS = 50_000_000  # in the network at once, at 64 bytes of memory each
-_SMALLEST_ROOM = 4096
+_SMALLEST_ROOM, _LARGEST_ROOM = 2**12, 2**18
 _ROOM_FOR_EACH_PORT = 8  # a large network sends that much in no time, and each turn of Python costs
 
 
@@ -21,9 +22,9 @@ def with_room(state: State) -> State:
             f"over {MAX_PACKETS:,} packets are in the network at once, which is the limit; "
             "use larger packets, or smaller buffers or link latencies"
         )
+    team["room"] = room = ceil_div(_room(len(state.ports), in_use), len(team))
     # A switch may send on all its ports before it next looks at the room, and each stream may have a release due.
-    reserve = radix + min(_SMALLEST_ROOM + _ROOM_FOR_EACH_PORT * len(state.ports), _SMALLEST_ROOM * 64) + in_use // 4
-    team["room"], by_all = reserve - radix, reserve * len(team)
+    reserve, by_all = room + radix, (room + radix) * len(team)
     # Each packet that is sent posts itself or its arrival, and a credit.
     needs_mail = len(team) > 1 and state.mail.shape[1] < 2 * reserve
     return state._replace(
@@ -33,6 +34,10 @@ def with_room(state: State) -> State:
         log=enlarged(state.log, status.logged + reserve) if len(state.log) else state.log,
         mail=np.zeros((len(team), 4 * reserve), MAIL) if needs_mail else state.mail,
     )
+
+
+def _room(ports: int, in_use: int) -> int:
+    return min(_SMALLEST_ROOM + _ROOM_FOR_EACH_PORT * ports, _LARGEST_ROOM) + in_use // 4
 
 
 def _refilled(pool: Records, first_free: np.ndarray, free: np.ndarray, needed: int) -> Records:

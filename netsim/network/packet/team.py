@@ -8,12 +8,13 @@ from netsim.network.packet.processor import observe, publish, yield_core
 from netsim.network.packet.state import MEETING_SPACING, State
 
 PACKET_MAIL, CREDIT_MAIL, ARRIVAL_MAIL = range(3)
+ABANDONED = 1  # the place in `meetings` of a flag, set when a thread will never come
 _SPINS = 2000  # before the core is offered to others, in case the awaited thread has none
 
 
 @inlined
-def meet(state: State) -> None:
-    """Wait until every thread has come this far."""
+def meet(state: State) -> bool:
+    """Wait until every thread has come this far. False if the run has been abandoned."""
     if len(state.team) > 1:
         count = state.meetings[state.thread * MEETING_SPACING] + 1
         publish(state.meetings, state.thread * MEETING_SPACING, count)
@@ -22,7 +23,10 @@ def meet(state: State) -> None:
             while observe(state.meetings, other * MEETING_SPACING) < count:
                 spins += 1
                 if spins > _SPINS:
+                    if observe(state.meetings, ABANDONED):
+                        return False
                     yield_core()
+    return True
 
 
 @inlined

@@ -102,9 +102,9 @@ class Stretch:
             "network_bytes_per_s": moved["network"] / elapsed,
             "decode_bytes_per_s": moved["decoded"] / elapsed,
             "pcie_bytes_per_s": moved["pcie"] / elapsed,
-            "requests_per_second": moved["requests"] / elapsed,
-            "disk_operations_per_second": float(self._disk_requests.sum()) / elapsed,
-            "metadata_operations_per_second": float(operations) / elapsed,
+            "requests_per_s": moved["requests"] / elapsed,
+            "disk_operations_per_s": float(self._disk_requests.sum()) / elapsed,
+            "metadata_operations_per_s": float(operations) / elapsed,
             "metadata_wait_mean_s": seconds(float(self._metadata_waits.sum() / operations)) if operations else None,
             "cache_hit_share": moved["cached"] / wanted if wanted else None,
         }

@@ -194,7 +194,7 @@ class Fed(Workload):
         self, network: Network, metrics: dict[str, Any], last: Outcome, step_time: float, stall: float, duration: int
     ) -> Outcome:
         link_use, slowed = network.link_use(), last.link_time / self._steps_in_a_turn / max(step_time, 1)
-        for rate in ("samples_per_second", "model_flops_utilisation"):
+        for rate in ("samples_per_s", "model_flops_utilisation"):
             if metrics.get(rate):
                 metrics[rate] *= slowed
         metrics |= {
@@ -219,7 +219,7 @@ class FixedStep(Workload):
         yield sleep(network.env, max(times))
         elapsed, ranks = seconds(max(times)), len(times)
         metrics = {"ranks": ranks, "compute_s": seconds(sum(times) / ranks), "exposed_communication_s": 0.0}
-        return Outcome(metrics | {"samples_per_second": ranks * self.batch / elapsed}, None, round(max(times)))
+        return Outcome(metrics | {"samples_per_s": ranks * self.batch / elapsed}, None, round(max(times)))
 
 
 class LoaderSpec(FedSpec):

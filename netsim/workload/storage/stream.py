@@ -173,7 +173,7 @@ class Stream(Workload):
             "completion_time_s": total,
             "ranks": len(self.places),
             "simulated_share": self.simulated / spec.files,
-            "files_per_second": spec.files / total,
+            "files_per_s": spec.files / total,
             "processed_bytes_per_s": spec.files * spec.data.file_size / total,
             "compute_s": total * busy,
             "exposed_communication_s": stalls["stall_network_s"],

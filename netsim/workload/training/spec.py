@@ -142,7 +142,7 @@ class Training(Player):
         outcome = yield from super().run(network)
         step = outcome.metrics["step_time_s"]
         outcome.metrics |= {
-            "samples_per_second": self._spec.global_batch / step if step else None,
+            "samples_per_s": self._spec.global_batch / step if step else None,
             "model_flops_utilisation": self._flops * self.compute_scale / step / (self._gpu.teraflops * 1e12)
             if step
             else None,
