@@ -1,15 +1,12 @@
-"""Flows that start: their streams, their split between direct and detour, and what latency costs them."""
+"""Flows that start: their streams, their routes, and what latency costs them."""
 
-import math
-
-from netsim.compiled import Record, inlined
+from netsim.compiled import inlined
+from netsim.network.flow.detours import split_starting, weigh
 from netsim.network.flow.paths import new_stamp, route_stream
 from netsim.network.flow.state import State
 from netsim.network.queues import NONE
 from netsim.network.schedule import MAX_FOLLOWED, NO_STREAM
 from netsim.routing.policies import UGAL
-
-_BALANCING_ROUNDS = 16
 
 
 @inlined
@@ -54,102 +51,22 @@ def route_starting(state: State) -> bool:
             if state.progress[index].first_use == NONE:
                 if not route_stream(state, index, state.streams[index].total_bytes / flow.bytes):
                     return False
-                _weigh(state, index, state.progress[index].direct_share)
+                weigh(state, index, state.progress[index].direct_share)
             index = state.progress[index].next
         status.routed += 1
     return True
 
 
 @inlined
-def _weigh(state: State, stream: int, direct_share: float) -> None:
-    progress = state.progress[stream]
-    progress.direct_share, index = direct_share, progress.first_use
-    while index != NONE:
-        use = state.uses[index]
-        link = state.links[use.link]
-        weight = use.whole * (1 if link.is_access else 1 - direct_share if use.is_detour else direct_share)
-        link.weight += weight - use.weight
-        link.demand += (weight - use.weight) * state.progress[use.flow].wish
-        use.weight, index = weight, use.next
-
-
-@inlined
 def settle_starting(state: State) -> None:
     starting = state.starting[: state.status[0].starting]
     if state.routes.policy >= UGAL:
-        for flow in starting:
-            _add_demand(state, flow)
-        for _ in range(_BALANCING_ROUNDS):
-            if not _balance(state):
-                break
+        split_starting(state)
     first = 0
     for end in range(1, len(starting) + 1):
         if end == len(starting) or state.streams[starting[end]].launch != state.streams[starting[first]].launch:
             _time_one_launch(state, first, end)
             first = end
-
-
-@inlined
-def _add_demand(state: State, first: int) -> None:
-    wish = math.inf
-    for is_adding in range(2):
-        stream = first
-        while stream != NONE:
-            index = state.progress[stream].first_use
-            while index != NONE:
-                use, link = state.uses[index], state.links[state.uses[index].link]
-                if is_adding:
-                    link.demand += use.weight * wish
-                elif link.is_access:
-                    wish = min(wish, link.capacity / max(link.weight, 1))
-                index = use.next
-            stream = state.progress[stream].next
-    state.progress[first].wish = wish
-
-
-@inlined
-def _balance(state: State) -> bool:
-    """UGAL in the mean: keep as much direct as fits, or as makes the direct way no busier than the detours.
-
-    Returns whether anything moved. All look before any moves, so that streams in the same position get the same split.
-    """
-    moved = False
-    for is_moving in range(2):
-        for flow in state.starting[: state.status[0].starting]:
-            stream = flow
-            while stream != NONE:
-                progress = state.progress[stream]
-                if not is_moving:
-                    progress.reached = _better_direct_share(state, progress)
-                elif abs(progress.reached - progress.direct_share) > 1e-3 * progress.direct_share:
-                    _weigh(state, stream, progress.reached)
-                    moved = True
-                stream = progress.next
-    return moved
-
-
-@inlined
-def _better_direct_share(state: State, progress: Record) -> float:
-    direct, excess, weight, overloaded, whole, index = 0.0, 0.0, 1e-30, 0.0, 1.0, progress.first_use
-    has_detour = False
-    while index != NONE:
-        use, link = state.uses[index], state.links[state.uses[index].link]
-        busy = link.demand / link.capacity
-        has_detour |= use.is_detour
-        if use.is_detour and busy > 1:
-            # Weighted towards its busier links, which are the ones that hold it back.
-            excess, weight = excess + use.whole * busy**3 * (busy - 1), weight + use.whole * busy**3
-            overloaded += use.whole
-        elif link.is_access:
-            whole = use.whole
-        elif not (use.is_detour or link.is_pool):
-            direct = max(direct, busy)
-        index = use.next
-    if direct <= 0 or not has_detour:
-        return 1.0
-    # A few overloaded links, which other flows are about to leave too, must not make all detours look bad.
-    detour = 1 + excess / weight * min(overloaded / whole, 1)
-    return min(progress.direct_share * detour / direct, 1)
 
 
 @inlined

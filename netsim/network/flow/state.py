@@ -58,6 +58,7 @@ PROGRESS = record_type(
     direct_latency="f8",
     detour_latency="f8",
     direct_share="f8",
+    pace="f8",  # of its share's last change; negative if that was towards the detours
     reached="f8",  # when its first message arrives, if none waits
     flow="i4",
     next="i4",  # in its flow
