@@ -204,3 +204,20 @@ def test_adaptive_flows_stay_minimal_where_every_detour_is_as_overloaded():
     workload = {"kind": "collective", "op": "all_to_all", "size": "16MiB"}
     adaptive, spray = (run_one(topology, workload, engine="flow", routing=name) for name in ("adaptive", "spray"))
     assert adaptive["completion_time_s"] == pytest.approx(spray["completion_time_s"], rel=0.05)
+
+
+def test_flows_that_end_close_together_do_not_each_have_the_rates_shared_again():
+    """Their ends are further apart than a latency, and within a thousandth of their lives."""
+
+    def rates_set(step):
+        messages = [(src, 0, GB + src * step) for src in range(1, 41)]
+        return send_all(switch(41), messages, engine="flow").engine.state.status[0].stamp
+
+    assert rates_set(10_000) == rates_set(0)
+
+
+def test_adaptive_all_to_all_on_a_tapered_dragonfly_plus_takes_as_long_as_with_packets():
+    topology = {"kind": "dragonfly_plus", "radix": 16, "oversubscription": 2, "endpoints": 256}
+    workload = {"kind": "collective", "op": "all_to_all", "size": "16MiB"}
+    flow, packet = (run_one(topology, workload, engine=name, routing="adaptive") for name in ("flow", "packet"))
+    assert flow["completion_time_s"] == pytest.approx(packet["completion_time_s"], rel=0.15)

@@ -10,8 +10,8 @@ from netsim.compiled import Record, inlined
 from netsim.network.flow.state import State
 from netsim.network.queues import NONE
 
-_POWER = 8
-_ROUNDS = 16
+_POWER = 12
+_ROUNDS = 24
 # A share moves faster while it keeps its direction, and slower after it has overshot.
 _FIRST_PACE, _FASTER, _SLOWER = 0.5, 1.3, 0.5
 

@@ -92,19 +92,32 @@ def _update_rates(state: State) -> None:
 
 @inlined
 def _run_event(state: State) -> None:
-    now, index, is_arrival = state.events[0].time, state.events[0].stream, state.events[0].order == _ARRIVAL
-    if is_arrival:
+    now, index = state.events[0].time, state.events[0].stream
+    if state.events[0].order == _ARRIVAL:
         drop_first_event(state)
         _arrive(state, index, now)
-        return
+    else:
+        _drain(state, state.progress[index].started, now)
+
+
+@inlined
+def _drain(state: State, first_started: int, now: int) -> None:
+    """The first flow on the heap, and those close behind. Arrivals are set aside, or they would hide the rest."""
     close_enough = min(max(_CLOSE_ENOUGH_PER_USE * state.status[0].uses_in_use, _CLOSE_ENOUGH), _AT_MOST)
-    while _next_event(state) != NEVER and state.events[0].order != _ARRIVAL:
-        time, index = state.events[0].time, state.events[0].stream
-        if time - now > close_enough * (time - state.progress[index].started):
+    aside = 0
+    while _next_event(state) != NEVER:
+        time, index, is_arrival = state.events[0].time, state.events[0].stream, state.events[0].order == _ARRIVAL
+        flow = state.progress[index]
+        if time - now > close_enough * (time - (first_started if is_arrival else flow.started)):
             break
         drop_first_event(state)
-        _leave_links(state, index, state.progress[index].bytes)
-        push_event(state, time + round(state.progress[index].tail), _ARRIVAL, index)
+        if not is_arrival:
+            _leave_links(state, index, flow.bytes)
+            time += round(flow.tail)
+        state.flows[aside], flow.updated = index, time
+        aside += 1
+    for index in state.flows[:aside]:
+        push_event(state, state.progress[index].updated, _ARRIVAL, index)
 
 
 @inlined
