@@ -13,6 +13,7 @@ import platformdirs
 from numba.extending import register_jitable
 
 from netsim import fingerprint
+from netsim.lowering import UnsignedIndices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record: TypeAlias = Any  # one row of a record array; its fields are named where the dtype is defined
@@ -21,7 +22,7 @@ Records: TypeAlias = Any
 _CACHE_LINE, _HUGE_PAGE = 64, 2**21  # bytes
 
 # Reference counts on the state's arrays would cost more than the model itself. Without them, code cannot allocate.
-_NO_ALLOCATION = {"_nrt": False, "error_model": "numpy"}
+_NO_ALLOCATION = {"_nrt": False, "error_model": "numpy", "pipeline_class": UnsignedIndices}
 
 
 @cache

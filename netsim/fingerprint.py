@@ -28,7 +28,7 @@ def of_source(*patterns: str) -> str:
 
 def of_kernels() -> str:
     """The files that hold compiled code, or constants that it uses."""
-    return of_source("compiled.py", "units.py", "topology/fabric.py", "routing/*.py", "network/**/*.py")
+    return of_source("compiled.py", "lowering.py", "units.py", "topology/fabric.py", "routing/*.py", "network/**/*.py")
 
 
 def of_model() -> str:

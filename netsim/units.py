@@ -46,7 +46,7 @@ def _canonical(unit: str) -> str:
     return "".join(letter if letter == "B" else letter.lower() for letter in unit)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dimension:
     name: str
     units: dict[str, int]
@@ -76,6 +76,7 @@ class Dimension:
             raise InputError(f"{value!r} is not a whole number of {unit}; round it, or add the unit you meant")
         return round(amount)
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (the three dimensions live for ever anyway)
     def format(self, amount: int) -> str:
         """The shortest text that parses back to exactly this amount."""
         if not amount:

@@ -65,6 +65,11 @@ def collectives(network, rng, packet_size, log):
         yield network.env.all_of(events)
 
 
+def after(env, delay, process):
+    yield env.timeout(delay)
+    yield from process
+
+
 def observe(seed, engine_name, threads=1):
     rng = random.Random(seed)
     topology, settings = random_network(rng)
@@ -80,7 +85,8 @@ def observe(seed, engine_name, threads=1):
         workload = parse(SyntheticSpec, traffic).prepare(topology_spec(topology), seed)
         network.offer(workload.traffic._replace(stop=netsim.picoseconds(window)))
     for process in processes:
-        env.process(process)
+        # Open-loop traffic has longer windows until the first message.
+        env.process(after(env, 20 * int(network.model.packet_time[0]), process) if seed % 12 in (5, 8) else process)
     env.run(until=500_000)
     halfway = network.link_use()
     env.run()

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from netsim.errors import InputError, located
-from netsim.topology.graph import require_buildable
+from netsim.topology.graph import default_class, require_buildable
 from netsim.topology.hardware import Hardware, SwitchSpec
 from netsim.topology.links import check_bandwidth, check_latency
 from netsim.topology.node import IN_NODE_CLASSES, Servers
@@ -103,9 +103,7 @@ class Fabric:
 def build_fabric(graph: nx.Graph, hardware: Hardware) -> Fabric:
     graph = _with_endpoints(graph)
     endpoints = _endpoints(graph)
-    require_buildable(
-        len(endpoints), sum(len(cables) for _, near in graph.adjacency() for cables in near.values()) // 2
-    )
+    require_buildable(len(endpoints), sum(sum(map(len, near.values())) for _, near in graph.adjacency()) // 2)
     servers = hardware.servers(len(endpoints), graph.graph.get("rails", False))
     address = {name: index for index, name in enumerate(endpoints)}
     storage_servers: list[Hashable] = []
@@ -119,11 +117,12 @@ def build_fabric(graph: nx.Graph, hardware: Hardware) -> Fabric:
     number = {name: index for index, name in enumerate(names)}
     classes, cables = _cables(graph, number, len(endpoints), hardware)
     first, second, *by_cable = cables.T
-    copy, rated, bandwidth, latency, link_class, stage = (np.tile(column, 2) for column in by_cable)
+    copy, stage, rated, bandwidth, latency, link_class = (np.tile(column, 2) for column in by_cable)
     node, neighbour = np.concatenate([first, second]), np.concatenate([second, first])
     # Consecutive ports lead to different neighbours, so that d-mod-k spreads over switches before parallel links.
     order = np.lexsort((neighbour, copy, node))
-    port_of_end, hints = np.argsort(order), dict(graph.nodes(data=True))
+    port_of_end, hints = np.empty_like(order), dict(graph.nodes(data=True))
+    port_of_end[order] = np.arange(len(order))
     fabric = Fabric(
         endpoints=len(endpoints),
         names=names,
@@ -186,23 +185,25 @@ def _with_endpoints(graph: nx.Graph) -> nx.MultiGraph:
 def _cables(
     graph: nx.MultiGraph, index: dict[Hashable, int], endpoints: int, hardware: Hardware
 ) -> tuple[list[str], np.ndarray]:
-    """The class names, and a row a cable: both nodes, which parallel copy it is, its figures, class and stage."""
+    """The class names, and a row a cable: both nodes, which parallel copy it is, its stage, figures and class."""
     classes: dict[str, int] = {}
-    figures: dict[tuple, tuple[int, ...]] = {}
-    rows = []
+    sorts: dict[tuple, int] = {}  # of cable, each a row of the figures
+    figures: list[tuple[int, ...]] = []
+    listed: list[int] = []
     for first, neighbours in graph.adjacency():
+        near = index[first]
+        unnamed = default_class(near < endpoints)
         for second, parallel in neighbours.items():
-            ends = index[first], index[second]
-            if ends[0] >= ends[1]:
+            if (far := index[second]) <= near:
                 continue
             for copy, cable in enumerate(parallel.values()):
-                link_class = cable.get("link_class", "access" if ends[0] < endpoints else "fabric")
-                key = (link_class, cable.get("bandwidth"), cable.get("latency"))
-                if key not in figures:
+                key = (cable.get("link_class", unnamed), cable.get("bandwidth"), cable.get("latency"))
+                if (sort := sorts.setdefault(key, len(sorts))) == len(figures):
                     with located(f"the link from {first!r} to {second!r}"):
-                        figures[key] = (*_link_figures(hardware, *key), classes.setdefault(link_class, len(classes)))
-                rows.append((*ends, copy, *figures[key], cable.get("stage", NO_STAGE)))
-    return list(classes), np.array(rows, np.int64).reshape(-1, 8)
+                        figures.append((*_link_figures(hardware, *key), classes.setdefault(key[0], len(classes))))
+                listed += near, far, copy, cable.get("stage", NO_STAGE), sort
+    rows = np.array(listed, np.int64).reshape(-1, 5)
+    return list(classes), np.hstack([rows[:, :4], np.array(figures, np.int64).reshape(-1, 4)[rows[:, 4]]])
 
 
 def _link_figures(hardware: Hardware, link_class: str, bandwidth: object, latency: object) -> tuple[int, int, int]:

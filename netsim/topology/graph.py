@@ -28,6 +28,10 @@ def require_buildable(endpoints: int, cables: int) -> None:
     require_at_most(cables, MAX_CABLES, "cables", "use a smaller network")
 
 
+def default_class(joins_an_endpoint: bool) -> str:
+    return "access" if joins_an_endpoint else "fabric"
+
+
 def endpoints_within(capacity: int, endpoints: int | None, family: str, keys: str) -> int:
     """By default as many as fit."""
     if endpoints is not None and endpoints > capacity:
@@ -39,7 +43,7 @@ def attach_endpoints(graph: nx.MultiGraph, switches: Sequence[Hashable], per_swi
     """Fill the switches in order, leaving spare ports empty."""
     graph.add_nodes_from(range(endpoints), kind="endpoint")
     for endpoint in range(endpoints):
-        graph.add_edge(endpoint, switches[endpoint // per_switch], link_class="access")
+        graph.add_edge(endpoint, switches[endpoint // per_switch], key=0, link_class="access")
 
 
 def in_natural_order(name: str) -> str:

@@ -1,5 +1,6 @@
 """Trees: one switch, fat trees made of one kind of switch, and extended generalised fat trees."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
@@ -89,8 +90,9 @@ def fat_tree(
     shape, endpoints = fat_tree_shape(radix, levels, endpoints, oversubscription)
     graph = nx.MultiGraph()
     leaves = [f"leaf{index}" for index in range(ceil_div(endpoints, shape.leaf_endpoints))]
-    for index, leaf in enumerate(leaves):
-        graph.add_node(leaf, kind="switch", zone=index // shape.pod_leaves)
+    pod_of_leaf = [index // shape.pod_leaves for index in range(len(leaves))]
+    for leaf, pod in zip(leaves, pod_of_leaf, strict=True):
+        graph.add_node(leaf, kind="switch", zone=pod)
     if shape.levels == 2:
         _add_top(graph, "spine", leaves, shape.leaf_uplinks, shape.radix, stride=1)
     else:
@@ -99,8 +101,8 @@ def fat_tree(
             spines = [f"spine{pod}.{plane}" for pod in pods]
             for pod, spine in enumerate(spines):
                 graph.add_node(spine, kind="switch", zone=pod, stride=shape.leaf_uplinks)
-            for index, leaf in enumerate(leaves):
-                graph.add_edge(leaf, spines[index // shape.pod_leaves], link_class="fabric")
+            for leaf, pod in zip(leaves, pod_of_leaf, strict=True):
+                graph.add_edge(leaf, spines[pod], key=0, link_class="fabric")
             _add_top(graph, f"core{plane}.", spines, shape.pod_leaves, shape.radix, stride=shape.leaf_uplinks)
     attach_endpoints(graph, leaves, shape.leaf_endpoints, endpoints)
     return graph
@@ -111,9 +113,8 @@ def _add_top(graph: nx.MultiGraph, name: str, below: list[str], uplinks: int, ra
     parallel = max(count for count in range(1, uplinks + 1) if uplinks % count == 0 and count * len(below) <= radix)
     tops = [f"{name}{index}" for index in range(uplinks // parallel)]
     graph.add_nodes_from(tops, kind="switch", stride=stride * len(tops))
-    for switch in below:
-        for top in tops * parallel:
-            graph.add_edge(switch, top, link_class="fabric")
+    for switch, copy, top in itertools.product(below, range(parallel), tops):
+        graph.add_edge(switch, top, key=copy, link_class="fabric")
 
 
 def _xgft_endpoints(children: list[int], parents: list[int]) -> int:

@@ -113,12 +113,14 @@ class Messages(Workload):
             if not left:
                 finished.succeed()
 
-        for src, dst, size, start in map(np.ndarray.tolist, self.table):
+        table = np.column_stack([self.table, *network.servers.endpoints(self.table[:, 0], self.table[:, 1], 0)])
+        for src, dst, size, start, out, into in map(np.ndarray.tolist, table):
             if begin + start > env.now:
                 yield env.timeout(begin + start - env.now)
             busy_time -= 0 if in_flight else int(env.now)
             in_flight += 1
-            network.send(src, dst, size).callbacks.append(arrived)
+            sent = network.send(src, dst, size) if src == dst else network.send_between_ports(out, into, size)
+            sent.callbacks.append(arrived)
         yield finished
         duration = int(env.now) - begin
         return Outcome(communication_only(network, duration, busy_time), network.link_use(), duration)

@@ -75,10 +75,12 @@ class FlowEngine(CompiledEngine):
 
     def _carried(self) -> np.ndarray:
         """By port, with headers."""
-        every, spec = self.state.links, self.model.spec
-        links = every[self.state.link_of_port]
-        carried, pooled = links["bytes"] / links["width"], links["pools"][:, 0] != NO_POOL
-        carried[pooled] += _detours(every, links["pools"][pooled, 0], carried[pooled])
+        links, spec = self.state.links, self.model.spec
+        carried, pool = (
+            each[self.state.link_of_port] for each in (links["bytes"] / links["width"], links["pools"][:, 0])
+        )
+        pooled = pool != NO_POOL
+        carried[pooled] += _detours(links, pool[pooled], carried[pooled])
         return carried * (spec.wire_size / spec.packet_size)
 
     def packet_hops(self) -> int:

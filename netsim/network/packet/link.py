@@ -6,6 +6,7 @@ make room.
 
 from netsim.compiled import Record, inlined
 from netsim.network.model import time_on_link
+from netsim.network.packet.processor import prefetch
 from netsim.network.packet.state import BLOCK_BITS, CREDITS_IN_A_PAGE, SAME_THREAD, State
 from netsim.network.packet.team import CREDIT_MAIL, PACKET_MAIL, post
 from netsim.network.queues import NONE, pop, push
@@ -16,9 +17,9 @@ _VC_BITS = 8  # a credit's VC rides in the low bits of its bytes
 
 @inlined
 def wake(state: State, slot: int, time: int) -> None:
-    """Make sure that the node in this slot is visited by then."""
+    """Make sure that this slot is visited by then."""
     block, region = slot >> BLOCK_BITS, slot >> 2 * BLOCK_BITS
-    state.node_due[slot] = min(state.node_due[slot], time)
+    state.slot_due[slot] = min(state.slot_due[slot], time)
     if time < state.block_due[block]:
         state.block_due[block] = time
         if time < state.region_due[region]:
@@ -42,10 +43,8 @@ def _count_credits(state: State, out_port: int, until: int) -> None:
     port, status = state.ports[out_port], state.status[0]
     while port.returning.head != NONE:
         index = port.returning.head
-        page, written = (
-            state.credits[index],
-            port.credits_written if index == port.returning.tail else CREDITS_IN_A_PAGE,
-        )
+        page = state.credits[index]
+        written = port.credits_written if index == port.returning.tail else CREDITS_IN_A_PAGE
         for entry in range(port.credits_read, written):
             if page.time[entry] > until:
                 port.credits_read = entry
@@ -87,6 +86,8 @@ def queue_credit(state: State, port: int, slot: int, content: int, time: int) ->
     page = state.credits[upstream.returning.tail]
     page.time[upstream.credits_written], page.bytes[upstream.credits_written] = time, content
     upstream.credits_written += 1
+    # The first page has just been read or prefetched; on a long link, the next was written long ago.
+    prefetch(state.credits, state.credits[upstream.returning.head].next)
     if upstream.starved:
         upstream.starved = False
         state.send_at[upstream.send_timer] = min(state.send_at[upstream.send_timer], time)

@@ -3,11 +3,14 @@
 Time advances in windows no longer than the shortest link latency. Within one, no node can affect another, so each runs
 through it alone. Idle nodes and idle stretches of time are skipped. Since all work hangs on timers, the loop can stop
 anywhere for Python to enlarge a pool, and carry on.
+
+While there are no messages, whose arrival can start others anywhere, a window is as long as the links between switches
+allow. A switch and its own endpoints then go through it in short ones, and stay in the cache.
 """
 
 import numpy as np
 
-from netsim.compiled import inlined, kernel
+from netsim.compiled import Record, inlined, kernel
 from netsim.network.packet.endpoint import ARRIVAL, run_endpoint
 from netsim.network.packet.link import put_on_wire, queue_credit, wake
 from netsim.network.packet.state import BLOCK_BITS, State
@@ -29,20 +32,21 @@ def advance(state: State, opening: np.ndarray, now: int, limit: int) -> int:
     if status.reports:
         limit = status.report_time
     leader, start, end = state.team[0], NEVER, NO_WINDOW
+    window = state.window if len(state.streams) else state.long_window
     while True:
         if not state.thread:
             start = _next_due(state)
             if _all_have_room(state) and start <= limit and end != limit:
                 limit = _run_events(state, start + state.window, limit)
                 # Without room some of the window's events are left, and no thread may run past those.
-                end = min(start + state.window, limit) if status.room > 0 else NO_WINDOW
+                end = min(start + window, limit) if status.room > 0 else NO_WINDOW
             else:
                 end = NO_WINDOW
-            leader.window_start, leader.window_end = start, end
+            leader.window_end = end
         if not meet(state) or leader.window_end == NO_WINDOW:
             break
         status.mail = 0
-        _run_nodes(state, leader.window_start, leader.window_end)
+        _run_regions(state, leader.window_end)
         if len(state.team) > 1 and meet(state):
             _take_mail(state)
             meet(state)
@@ -104,28 +108,45 @@ def _run_events(state: State, window_end: int, limit: int) -> int:
 
 
 @inlined
-def _run_nodes(state: State, start: int, end: int) -> None:
+def _run_regions(state: State, end: int) -> None:
     for region in range(state.status[0].first_region, state.status[0].last_region + 1):
         if state.region_due[region] < end:
-            state.region_due[region] = NEVER
             for block in range(region << BLOCK_BITS, region + 1 << BLOCK_BITS):
                 if state.block_due[block] < end:
-                    _run_block(state, block, start, end)
-                state.region_due[region] = min(state.region_due[region], state.block_due[block])
+                    _run_block(state, block, end)
+            state.region_due[region] = _earliest(state.block_due, region)
 
 
 @inlined
-def _run_block(state: State, block: int, start: int, end: int) -> None:
-    state.block_due[block] = NEVER
+def _run_block(state: State, block: int, end: int) -> None:
     for slot in range(block << BLOCK_BITS, block + 1 << BLOCK_BITS):
-        if state.node_due[slot] < end:
-            node = state.node_at_slot[slot]
-            if node < state.routes.tables.endpoints:
-                run_endpoint(state, node, end)
-                state.node_due[slot] = state.send_at[node]
-            else:
-                state.node_due[slot] = run_switch(state, node, start, end)
-        state.block_due[block] = min(state.block_due[block], state.node_due[slot])
+        is_cached = False
+        while state.slot_due[slot] < end and state.status[0].room > 0:
+            start = state.slot_due[slot]
+            state.slot_due[slot] = _run_slot(state, state.slots[slot], start, min(start + state.window, end), is_cached)
+            is_cached = True
+    state.block_due[block] = _earliest(state.slot_due, block)
+
+
+@inlined
+def _earliest(timers: np.ndarray, group: int) -> int:
+    earliest = NEVER
+    for index in range(1 << BLOCK_BITS):
+        earliest = min(earliest, timers[np.uint64((group << BLOCK_BITS) + index)])
+    return earliest
+
+
+@inlined
+def _run_slot(state: State, slot: Record, start: int, end: int, is_cached: bool) -> int:
+    """Returns when it is next due."""
+    first = state.routes.tables.nodes[slot.switch].first_port
+    endpoints = state.neighbours[first : first + slot.endpoints]
+    for endpoint in endpoints:
+        run_endpoint(state, endpoint, end)
+    due = run_switch(state, slot.switch, start, end, is_cached)
+    for endpoint in endpoints:
+        due = min(due, state.send_at[endpoint])
+    return due
 
 
 def wake_sources(state: State) -> None:

@@ -48,7 +48,9 @@ def _refilled(pool: Records, first_free: np.ndarray, free: np.ndarray, needed: i
             first_free[donor], first_free[thread] = _move(pool["next"], first_free[donor], first_free[thread], moved)
             free[donor], free[thread] = free[donor] - moved, free[thread] + moved
         before = len(pool)
-        pool, first_free[thread] = with_free_list(pool, before + needed - free[thread], first_free[thread])
+        # With a margin at first, or the first packet in flight would double it.
+        wanted = before + needed - free[thread] if before else needed * 3 // 2
+        pool, first_free[thread] = with_free_list(pool, wanted, first_free[thread])
         free[thread] += len(pool) - before
     return pool
 

@@ -14,8 +14,9 @@ from netsim.routing.policies import LOAD, PACKET, Routes
 from netsim.topology.fabric import Fabric
 from netsim.units import NEVER
 
-BLOCK_BITS = 5  # nodes are watched in blocks of 32, and blocks in regions of 32
+BLOCK_BITS = 5  # switches are watched in blocks of 32, and blocks in regions of 32
 SAME_THREAD = -1
+_LONGEST_WINDOW = 2**40  # that a switch's agenda can tell apart
 
 MEETING_SPACING = 16  # between the threads' counters, so that they share no cache line
 
@@ -46,6 +47,7 @@ MAIL = record_type(time="i8", content="i8", port="i4", thread="i2", kind="i2")
 LANE = record_type(credits="i8", queue=QUEUE)  # a port's VC; packets queue by output in `voq`, by input in `fifo`
 CREDITS_IN_A_PAGE = 5  # which fill a cache line
 CREDIT_PAGE = record_type(time=("i8", CREDITS_IN_A_PAGE), bytes=("u4", CREDITS_IN_A_PAGE), next="i4")
+SLOT = record_type(switch="i4", endpoints="i4")  # they are on its first ports
 SENDER = record_type(active=QUEUE, packets_sent="i8")
 PROGRESS = record_type(
     order="i8",
@@ -75,13 +77,12 @@ STATUS = record_type(
     report_time="i8",
     logged="i8",
     mail="i8",
-    window_start="i8",
     window_end="i8",
     first_region="i4",  # those of its own nodes
     last_region="i4",
     failure="i4",
     failed_switch="i4",
-    padding=("i8", 9),
+    padding=("i8", 10),
 )
 
 
@@ -91,6 +92,7 @@ class State(NamedTuple):
     meter: Meter
     is_fifo: bool
     window: int  # the shortest link latency: nothing that a node does is felt by another sooner
+    long_window: int  # likewise between switches
     switch_latency: int
     packet_size: int
     header_size: int
@@ -102,12 +104,13 @@ class State(NamedTuple):
     ports: Records
     loads: Records
     lanes: Records  # [port, vc]
+    neighbours: np.ndarray
     arrival_at: np.ndarray
     send_at: np.ndarray
-    # Nodes are visited in the order of their slots. The earliest timer of each slot, block and region.
+    # A slot is a switch with its endpoints. The earliest timer of each slot, block and region.
     slot_of_port: np.ndarray
-    node_at_slot: np.ndarray
-    node_due: np.ndarray
+    slots: Records
+    slot_due: np.ndarray
     block_due: np.ndarray
     region_due: np.ndarray
     senders: Records  # by endpoint
@@ -123,7 +126,7 @@ class State(NamedTuple):
     mail: Records  # [sender, number]
     # Scratch space for one switch.
     agenda: np.ndarray
-    heads: Records
+    heads: Records  # the last is younger than any packet
     oldest_at_input: np.ndarray
     oldest_at_output: np.ndarray
 
@@ -143,13 +146,13 @@ def _owners(fabric: Fabric, threads: int) -> np.ndarray:
 
 
 def _slots(fabric: Fabric, owner: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """By node, and where each thread's regions begin. Endpoints go just before their switch, whose cache they warm."""
-    switch = np.arange(fabric.nodes)
-    switch[: fabric.endpoints] = fabric.neighbour[: fabric.endpoints]
+    """By node, and where each thread's regions begin."""
+    owner = owner[fabric.endpoints :]
     counts = np.bincount(owner, minlength=threads)
     first_region = np.append(0, np.cumsum((counts >> 2 * BLOCK_BITS) + 1))
     shift = (first_region[:-1] << 2 * BLOCK_BITS) - (np.cumsum(counts) - counts)
-    return np.argsort(np.lexsort((switch, owner))) + shift[owner], first_region
+    slot = np.argsort(np.argsort(owner, kind="stable")) + shift[owner]
+    return np.append(slot[fabric.neighbour[: fabric.endpoints] - fabric.endpoints], slot), first_region
 
 
 def for_thread(leader: State, thread: int, own: State | None = None) -> State:
@@ -170,8 +173,9 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
     slot, first_region = _slots(fabric, owner, threads)
     team = records(threads, STATUS, free_packet=NONE, free_credit=NONE, first_region=first_region[:-1])
     team["last_region"], regions = first_region[1:] - 1, first_region[-1]
-    node_at_slot = np.zeros(regions << 2 * BLOCK_BITS, np.int32)
-    node_at_slot[slot] = np.arange(fabric.nodes)
+    slots = records(regions << 2 * BLOCK_BITS, SLOT)
+    slots["switch"][slot[fabric.endpoints :]] = np.arange(fabric.endpoints, fabric.nodes)
+    slots["endpoints"] = np.bincount(slot[: fabric.endpoints], minlength=len(slots))
     ports = records(
         fabric.ports,
         PORT,
@@ -196,7 +200,8 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
         traffic=silence(fabric.endpoints),
         meter=meter,
         is_fifo=is_fifo,
-        window=min(int(fabric.latency.min()), 2**40),
+        window=int(fabric.latency.min(initial=_LONGEST_WINDOW)),
+        long_window=int(fabric.latency[fabric.between_switches].min(initial=_LONGEST_WINDOW)),
         switch_latency=fabric.switch.latency,
         packet_size=model.spec.packet_size,
         header_size=model.spec.header_size,
@@ -207,11 +212,12 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
         ports=aligned_ports,
         loads=records(fabric.ports, LOAD),
         lanes=records((fabric.ports, channels), LANE, credits=credits[:, None], queue=NONE),
+        neighbours=fabric.neighbour.astype(np.int32),
         arrival_at=np.full(fabric.ports, NEVER),
         send_at=np.full(fabric.ports, NEVER),
         slot_of_port=slot[fabric.node].astype(np.int32),
-        node_at_slot=node_at_slot,
-        node_due=np.full(regions << 2 * BLOCK_BITS, NEVER),
+        slots=slots,
+        slot_due=np.full(regions << 2 * BLOCK_BITS, NEVER),
         block_due=np.full(regions << BLOCK_BITS, NEVER),
         region_due=np.full(regions, NEVER),
         senders=records(fabric.endpoints, SENDER, active=NONE),
@@ -225,7 +231,7 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
         log=records(int(log), DELIVERY),
         mail=records((threads, 0), MAIL),
         agenda=np.zeros(2 * fabric.radix + 1, np.int64),
-        heads=records(fabric.radix * channels, HEAD),
+        heads=records(fabric.radix * channels + 1, HEAD, time=NEVER),
         oldest_at_input=np.zeros(fabric.radix, np.int64),
         oldest_at_output=np.zeros(fabric.radix, np.int64),
     )

@@ -22,7 +22,7 @@ _BUSY = 4  # a switch with something due on one port in so many
 
 
 @inlined
-def run_switch(state: State, switch: int, start: int, end: int) -> int:
+def run_switch(state: State, switch: int, start: int, end: int, is_cached: bool) -> int:
     """Do all that is due before `end`. Returns when the switch is next due."""
     node, agenda, status = state.routes.tables.nodes[switch], state.agenda, state.status[0]
     first = node.first_port
@@ -31,7 +31,7 @@ def run_switch(state: State, switch: int, start: int, end: int) -> int:
     sends, entries = entries, _list_due(state, arrival_at, 0, start, end, entries)
     for entry in agenda[sends:entries]:
         prefetch(state.packets, state.ports[first + (entry & _IS_SEND - 1)].wire.head)
-    if entries * _BUSY > node.ports:
+    if not is_cached and entries * _BUSY > node.ports:
         _prefetch_ports(state, node)
     for unsorted in range(1, entries):
         _add(state, unsorted, agenda[unsorted])
@@ -67,7 +67,14 @@ def _prefetch_ports(state: State, node: Record) -> None:
     for port in range(node.first_port, node.first_port + node.ports):
         prefetch(state.ports, state.ports[port].peer)
         for vc in range(state.lanes.shape[1]):
-            prefetch(state.packets, max(state.lanes[port, vc].queue.head, 0))
+            prefetch(state.packets, state.lanes[port, vc].queue.head)
+
+
+@inlined
+def _take_first(state: State, queue: Record) -> int:
+    index = pop(queue, state.packets)
+    prefetch(state.packets, queue.head)
+    return index
 
 
 @inlined
@@ -115,7 +122,7 @@ def _arrive(state: State, switch: int, in_port: int, now: int) -> tuple[int, int
             state.arrival_at[in_port] = now + lag
             return in_port, NEVER
 
-    index = pop(port.wire, state.packets)
+    index = _take_first(state, port.wire)
     state.arrival_at[in_port], packet.time = packet.time, now
     out_port = packet.out_port
     out, load = state.ports[out_port], state.loads[out_port]
@@ -170,7 +177,7 @@ def _serve(state: State, out_port: int, now: int) -> int:
                 best, best_time, best_port = vc, packet.time, packet.in_port
     if best == NONE:
         return wait_for_credit(state, state.ports[out_port])
-    tail_leaves = _forward(state, pop(state.lanes[out_port, best].queue, state.packets), now)
+    tail_leaves = _forward(state, _take_first(state, state.lanes[out_port, best].queue), now)
     return tail_leaves if load.queued_time else NEVER
 
 
@@ -181,10 +188,10 @@ def _serve_inputs(state: State, node: Record, now: int) -> int:
     Sorting is avoided by rounds, in each of which every head goes that is the oldest at both its input and its output.
     """
     heads, first, due = state.heads, node.first_port, NEVER
-    count = _list_heads(state, node)
+    count, nobody = _list_heads(state, node), len(heads) - 1
     while count:
-        state.oldest_at_input[: node.ports] = NONE
-        state.oldest_at_output[: node.ports] = NONE
+        state.oldest_at_input[: node.ports] = nobody
+        state.oldest_at_output[: node.ports] = nobody
         competing = 0
         for head in heads[:count]:
             ready = _ready_time(state, head, now)
@@ -207,15 +214,16 @@ def _serve_inputs(state: State, node: Record, now: int) -> int:
 
 @inlined
 def _list_heads(state: State, node: Record) -> int:
+    """This too avoids branches, as does `_compete`."""
     count = 0
     for port in range(node.first_port, node.first_port + node.ports):
         for vc in range(state.lanes.shape[1]):
             index = state.lanes[port, vc].queue.head
-            if index != NONE:
-                head, packet = state.heads[count], state.packets[index]
-                head.time, head.lot, head.packet = packet.time, packet.lot, index
-                head.in_port, head.out_port = port, packet.out_port
-                count += 1
+            state.heads[count].packet, state.heads[count].in_port = index, port
+            count += index != NONE
+    for head in state.heads[:count]:
+        packet = state.packets[head.packet]
+        head.time, head.lot, head.out_port = packet.time, packet.lot, packet.out_port
     return count
 
 
@@ -231,15 +239,15 @@ def _ready_time(state: State, head: Record, now: int) -> int:
 @inlined
 def _compete(heads: Records, oldest: np.ndarray, local: int, index: int) -> None:
     rival = oldest[local]
-    if rival == NONE or (heads[index].time, heads[index].lot) < (heads[rival].time, heads[rival].lot):
-        oldest[local] = index
+    is_older = heads[index].time < heads[rival].time + (heads[index].lot < heads[rival].lot)
+    oldest[local] = rival + (index - rival) * is_older
 
 
 @inlined
 def _send_head(state: State, head: Record, now: int) -> int:
     """Returns when the packet behind it can go."""
     port, queue = state.ports[head.in_port], state.lanes[head.in_port, state.packets[head.packet].in_vc].queue
-    port.input_busy_until = _forward(state, pop(queue, state.packets), now)
+    port.input_busy_until = _forward(state, _take_first(state, queue), now)
     if queue.head == NONE:
         return NEVER
     # Age counts from reaching the head, so that inputs share an output equally.

@@ -12,7 +12,7 @@ import networkx as nx
 from netsim.csvfile import Columns, read_rows
 from netsim.errors import InputError, located, require_at_most
 from netsim.settings import choose
-from netsim.topology.graph import MAX_CABLES
+from netsim.topology.graph import MAX_CABLES, default_class
 from netsim.topology.hardware import Hardware
 from netsim.units import RATE, TIME
 
@@ -148,6 +148,6 @@ def with_every_figure(graph: nx.MultiGraph, hardware: Hardware) -> nx.MultiGraph
     graph = graph.copy()
     for first, second, own in graph.edges(data=True):
         is_access = "endpoint" in (graph.nodes[first].get("kind"), graph.nodes[second].get("kind"))
-        bandwidth, latency = hardware.link(own.get("link_class", "access" if is_access else "fabric"))
+        bandwidth, latency = hardware.link(own.get("link_class", default_class(is_access)))
         own |= {"bandwidth": RATE.format(bandwidth), "latency": TIME.format(latency)} | own
     return graph

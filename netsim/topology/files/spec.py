@@ -11,7 +11,7 @@ from netsim import fingerprint
 from netsim.errors import InputError, located, require_at_most
 from netsim.settings import InputPath, Ratio, one_of
 from netsim.topology.files import graphs, ibnetdiscover, slurm
-from netsim.topology.graph import require_buildable
+from netsim.topology.graph import default_class, require_buildable
 from netsim.topology.hardware import TopologySpec
 
 MAX_BYTES = 2**28
@@ -126,7 +126,7 @@ class FileSpec(TopologySpec):
         graph = self._graph().copy()
         for first, second, cable in graph.edges(data=True):
             is_access = "host" in graph.nodes[first] or "host" in graph.nodes[second]
-            if own := self.links.get(cable.setdefault("link_class", "access" if is_access else "fabric")):
+            if own := self.links.get(cable.setdefault("link_class", default_class(is_access))):
                 for key in own.model_dump(exclude_none=True):
                     cable.pop(key, None)
         return graph
