@@ -1,5 +1,6 @@
 """Small networks and ways to run things, shared by the tests."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -84,7 +85,7 @@ def cli(*arguments, **options):
 
 def sample(name):
     """Other people's data, which is read where it lies."""
-    path = ROOT.parent / "shared" / "data" / name
+    path = Path(os.environ.get("NETSIM_SAMPLES") or ROOT.parent / "shared" / "data") / name
     if not path.exists():
         pytest.skip(f"the third-party sample data ({name}) is not beside this checkout")
     return path

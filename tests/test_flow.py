@@ -207,13 +207,13 @@ def test_adaptive_flows_stay_minimal_where_every_detour_is_as_overloaded():
 
 
 def test_flows_that_end_close_together_do_not_each_have_the_rates_shared_again():
-    """Their ends are further apart than a latency, and within a thousandth of their lives."""
+    """Their ends are further apart than a latency, and within a tiny share of their lives."""
 
     def rates_set(step):
-        messages = [(src, 0, GB + src * step) for src in range(1, 41)]
-        return send_all(switch(41), messages, engine="flow").engine.state.status[0].stamp
+        messages = [(src, 0, GB + src * step) for src in range(1, 2001)]
+        return send_all(switch(2001), messages, engine="flow").engine.state.status[0].stamp
 
-    assert rates_set(10_000) == rates_set(0)
+    assert rates_set(10) == rates_set(0)
 
 
 def test_adaptive_all_to_all_on_a_tapered_dragonfly_plus_takes_as_long_as_with_packets():
@@ -221,3 +221,10 @@ def test_adaptive_all_to_all_on_a_tapered_dragonfly_plus_takes_as_long_as_with_p
     workload = {"kind": "collective", "op": "all_to_all", "size": "16MiB"}
     flow, packet = (run_one(topology, workload, engine=name, routing="adaptive") for name in ("flow", "packet"))
     assert flow["completion_time_s"] == pytest.approx(packet["completion_time_s"], rel=0.15)
+
+
+def test_a_flow_elsewhere_that_ends_a_little_sooner_changes_nothing():
+    sharing = [(2, 3, 10 * GB + 9 * 10**6, 0), (4, 3, 4 * 10**6, 10 * GB_TIME + 10**6)]
+    alone = arrival_times(switch(5), sharing)
+    assert alone[1] - sharing[1][3] == pytest.approx(2 * 4 * 10**6 * 20, rel=0.01)
+    assert arrival_times(switch(5), [*sharing, (0, 1, 10 * GB, 0)])[:2] == alone

@@ -164,3 +164,38 @@ def test_routing_that_numba_cannot_compile_is_refused_but_runs_on_simpy(tmp_path
     with pytest.raises(InputError, match="engine: simpy"):
         run(DRAGONFLY_72, workload, routing="mine.py:route")
     assert run_one(DRAGONFLY_72, workload, routing="mine.py:route", engine="simpy")["bytes_delivered"] == 100
+
+
+def scribbling(hop):
+    ports = shortest_ports(hop, target_switch(hop))
+    ports[0] = ports[-1]
+    return ports[0]
+
+
+@pytest.mark.parametrize(("engine", "message"), [("packet", "cannot compile"), ("simpy", "read-only")])
+def test_a_users_routing_cannot_change_the_routes_that_later_runs_share(engine, message):
+    with pytest.raises((InputError, RuntimeError, ValueError), match=message):
+        send_all("fat-tree-72", [(0, 71, 100)], routing=scribbling, engine=engine)
+
+
+def test_a_graphs_hosts_are_endpoints_and_its_links_have_their_names():
+    graph = nx.star_graph(["hub", "a", "b", "c"])
+    nx.set_node_attributes(graph, dict.fromkeys("abc", "Host"), "kind")
+    use = send_all(graph, [(0, 2, 100)]).link_use()
+    assert len(use) == 6
+    assert use[use["bytes"] > 0][["source", "target"]].tolist() == [("a", "hub"), ("hub", "c")]
+    assert graph.nodes["a"]["kind"] == "Host"
+
+
+@pytest.mark.parametrize("attribute", [{"zone": "east"}, {"address": "10.0.0.1"}, {"stride": 0}, {"kind": "rack"}])
+def test_a_graphs_attribute_that_netsim_cannot_use_is_named(attribute):
+    graph = nx.path_graph(3)
+    graph.nodes[1].update(attribute)
+    with pytest.raises(InputError, match=f"node 1: {next(iter(attribute))}"):
+        send_all(graph, [])
+
+
+@pytest.mark.parametrize("message", [(0, 1.0, 5), ("0", 1, 5), (0, 1, 5, 0.5)])
+def test_places_and_channels_are_whole_numbers(message):
+    with pytest.raises(InputError):
+        send_all("fat-tree-72", [message])

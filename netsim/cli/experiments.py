@@ -42,12 +42,12 @@ def run(
     from netsim.experiment.runner import execute
     from netsim.report.wording import plot_format
 
+    file_format = plot_format(file_format)
     plan = make_plan(experiment, parse_overrides(settings))
     output = output or results_file_for(plan)
     if dry_run:
         _list_runs(plan, output)
         return
-    file_format = plot_format(file_format)
     with resumable(output):
         results = execute(plan, output, jobs, quiet=False, scheduler=scheduler)
     _print_summary(results)

@@ -98,6 +98,7 @@ def calibrate(
     print_table(
         text_table(["collective", "ranks", "hosts", "median error", "error at the largest size"], _fits(used, misses))
     )
+    remark(f"topology: {output}")
 
 
 def _fits(measurements: list, misses: Any) -> Iterator[tuple]:

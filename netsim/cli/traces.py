@@ -36,9 +36,11 @@ def analyze(
     from netsim.report.wording import plot_format, printable
     from netsim.traces.analysis import compare
 
-    file_format = plot_format(file_format)
-    prepare_replays()
-    analyses = {trace: analysis_of(trace, ranks, format_name) for trace in traces}
+    try:
+        file_format = plot_format(file_format)
+    except InputError as error:
+        raise InputError(f"{error}. A trace's format is given with --from") from None
+    analyses = {trace: analysis_of(trace, ranks, format_name, prepare_replays) for trace in traces}
     comparison = compare(analyses)
     if as_json:
         print_json({"traces": analyses, **comparison} if len(analyses) > 1 else analyses[traces[0]])
@@ -105,9 +107,10 @@ def fit(
     batches = batch or [1] * len(traces)
     if len(batches) != len(traces):
         raise InputError(f"--batch: give it once for each of the {len(traces)} traces, or not at all")
-    prepare_replays()
     pairs = zip(traces, batches, strict=True)
-    content = fitting.fit([fitting.Sample(trace, program_of(trace, None, format_name), size) for trace, size in pairs])
+    samples = [fitting.Sample(trace, program_of(trace, None, format_name), size) for trace, size in pairs]
+    prepare_replays()
+    content = fitting.fit(samples)
     lines = [
         [yaml.safe_dump(phase, default_flow_style=True, sort_keys=False, width=999) for phase in stage]
         for stage in content.pop("stages")
@@ -120,3 +123,4 @@ def fit(
         print(f"{trace}: bytes {each['bytes_error']:+.1%}, step time {each['time_error']:+.1%}")
     for warning in content["warnings"]:
         remark(f"warning: {warning}")
+    remark(f"model: {output}")

@@ -7,6 +7,7 @@ from netsim.compiled import cache_folder
 from netsim.errors import InputError, located, require_at_most
 from netsim.experiment.simulate import simulate
 from netsim.experiment.spec import RunSpec
+from netsim.network.model import ONLY_FLOW_CHANGES
 from netsim.routing.spec import compiled_routing
 from netsim.settings import parse
 
@@ -48,7 +49,7 @@ def check_engine(spec: RunSpec, packets: float) -> None:
             raise InputError(f"engine: `flow` has no packets, so it cannot simulate {need}; use `packet`")
         return
     if spec.changes_mid_run:
-        raise InputError("engine: only `flow` can simulate network faults during a run; use it, or drop `at`")
+        raise InputError(f"engine: {ONLY_FLOW_CHANGES}")
     with located("workload"):
         require_at_most(packets, MAX_PACKETS, "packets", "simulate less traffic, raise packet_size, or use `flow`")
     function = spec.routing.users_function()

@@ -180,7 +180,7 @@ class Jobs(Workload):
             times |= {key: value for key, value in outcome.metrics.items() if key.startswith(_REASONS)}
             metrics |= {f"{job.name}_{key}": value for key, value in times.items()}
             warnings += [f"{job.name}: {warning}" for warning in outcome.warnings]
-        link_use = network.link_use()
+        link_use = network.engine.link_use()
         unmetered = sum(outcome.add_unmetered(link_use) for outcome in outcomes)
         metrics |= {
             "completion_time_s": seconds(duration),

@@ -70,6 +70,7 @@ class Results:
     def summary(self, also_by: tuple[str, ...] = ()) -> pd.DataFrame:
         """Seeds folded into a mean, with the half-width of its 95% confidence interval in `METRIC_ci95`.
 
+        There is a row for each case and value of the swept keys, and of the dotted keys in `also_by`.
         Settings come as text. A mean is missing if any seed that ran lacks the value, as a saturated one lacks latency.
         """
         keys = list(dict.fromkeys([*(key for key in self.swept_keys if key != "seed"), *also_by]))

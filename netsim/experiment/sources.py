@@ -1,5 +1,6 @@
 """The Program that a name on the command line stands for: a trace, or a workload."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,15 @@ from netsim.traces.formats import format_of, read_trace
 from netsim.workload.program import Program
 
 
-def analysis_of(source: str, ranks: int | None, format_name: str | None) -> dict[str, Any]:
+def analysis_of(
+    source: str, ranks: int | None, format_name: str | None, before_replay: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
     path = Path(source)
     if _is_trace(path) and format_of(path, format_name) == "darshan":
         return analyse_jobs(read_jobs(path))
-    return analyse(program_of(source, ranks, format_name))
+    program = program_of(source, ranks, format_name)
+    before_replay()
+    return analyse(program)
 
 
 def _is_trace(path: Path) -> bool:

@@ -22,6 +22,9 @@ _SMALLEST_DEFAULT_BUFFER = SIZE.parse("128KiB")
 _DEFAULT_ROUND_TRIPS = 4
 
 
+ONLY_FLOW_CHANGES = "only `flow` can simulate network faults during a run; use it, or drop `at`"
+
+
 def _within(smallest: str, largest: str) -> AfterValidator:
     def check(size: int) -> int:
         if not SIZE.parse(smallest) <= size <= SIZE.parse(largest):

@@ -1,6 +1,5 @@
 """The network as a SimPy process sees it."""
 
-import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -15,12 +14,13 @@ from netsim.compiled import Records, records
 from netsim.errors import InputError, RunError, located
 from netsim.network.engine import LAUNCH, Engine, call_at
 from netsim.network.meter import count_message
-from netsim.network.model import Model, NetworkSpec, build_model
+from netsim.network.model import ONLY_FLOW_CHANGES, Model, NetworkSpec, build_model
 from netsim.network.plan import Plan, plan_messages, plan_schedule
 from netsim.network.schedule import Schedule
 from netsim.network.traffic import SOURCE, Traffic, start_sources
 from netsim.settings import choose, parse
 from netsim.topology.fabric import build_fabric
+from netsim.topology.files.graphs import with_checked_attributes
 from netsim.topology.hardware import Hardware
 from netsim.topology.kinds import topology_settings, topology_spec
 from netsim.units import MAX_TIME, PAST_MAX_TIME, SIZE
@@ -31,6 +31,7 @@ ENGINES = {
     "flow": "netsim.network.flow:FlowEngine",
 }
 MAX_CHANNEL = 2**15 - 1
+_WHOLE = (int, np.integer)
 
 
 def engine_class(name: str) -> type[Engine]:
@@ -64,7 +65,7 @@ class Network:
         with located("engine"):
             self.engine_name = choose(engine, ENGINES)
             if self.model.changes and self.engine_name != "flow":
-                raise InputError("only `flow` can simulate network faults during a run; use it, or drop `at`")
+                raise InputError(ONLY_FLOW_CHANGES)
             self.engine = engine_class(self.engine_name)(env, self.model, self._report, log_packets)
         self._waiting: dict[int, simpy.Event] = {}
         self._tickets = 0
@@ -77,8 +78,8 @@ class Network:
         Messages with the same source, destination and channel are one flow, and share their `ecmp` path.
         """
         src, dst = self._address(src), self._address(dst)
-        if not 0 <= channel <= MAX_CHANNEL:
-            raise InputError(f"channel {channel} does not exist; use 0 to {MAX_CHANNEL}")
+        if not (isinstance(channel, _WHOLE) and 0 <= channel <= MAX_CHANNEL):
+            raise InputError(f"channel {channel!r} does not exist; use 0 to {MAX_CHANNEL}")
         if src != dst:
             return self.send_between_ports(*self.servers.endpoints(src, dst, channel), size, channel)
         self._require_valid_time()
@@ -136,8 +137,12 @@ class Network:
         return traffic
 
     def link_use(self) -> Records:
-        """By directed link, up to now: `bytes`, and `busy_time` and `stalled_time` in picoseconds."""
-        return self.engine.link_use()
+        """By directed link, up to now: `source`, `target`, `bytes`, and `busy_time` and `stalled_time` in ps."""
+        fabric, use = self.model.fabric, self.engine.link_use()
+        names = np.fromiter(fabric.names, object)
+        columns = {"source": names[fabric.node], "target": names[fabric.neighbour]}
+        columns |= {name: use[name] for name in use.dtype.names}
+        return np.rec.fromarrays(list(columns.values()), names=list(columns))  # type: ignore[call-overload]
 
     def deliveries(self) -> Records:
         """The `src`, `number`, `dst` and `time` of every packet delivered so far, in that order."""
@@ -146,7 +151,7 @@ class Network:
         return np.sort(self.engine.deliveries(), order=["src", "number"])
 
     def _address(self, place: int) -> int:
-        if not 0 <= operator.index(place) < self.places:
+        if not (isinstance(place, _WHOLE) and 0 <= place < self.places):
             raise InputError(f"there is no endpoint or GPU {place}; this network has 0 to {self.places - 1}")
         return int(place)
 
@@ -180,7 +185,7 @@ def _bytes(size: int | str) -> int:
 def _model(topology: nx.Graph | Mapping[str, Any] | str | Path, settings: dict[str, Any]) -> Model:
     hardware = {key: settings.pop(key) for key in Hardware.model_fields if key in settings}
     if isinstance(topology, nx.Graph):
-        fabric = build_fabric(topology, parse(Hardware, hardware))
+        fabric = build_fabric(with_checked_attributes(topology), parse(Hardware, hardware))
     else:
         given = topology if isinstance(topology, Mapping) else topology_settings(str(topology))
         spec = topology_spec({**given, **hardware})

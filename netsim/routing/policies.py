@@ -1,4 +1,4 @@
-"""The five routings. Each picks the port by which a packet leaves a switch, and every engine calls this code."""
+"""The built-in routings. Each picks the port by which a packet leaves a switch, and every engine calls this code."""
 
 from typing import NamedTuple
 

@@ -54,7 +54,9 @@ def filled(tables: Tables, fill: Callable[[Tables], int]) -> Tables:
         tables = tables._replace(way_ports=np.resize(np.arange(ports, dtype=np.int32), ports + room))
         used = fill(tables)
         if used + ports <= len(tables.way_ports):
-            return tables._replace(way_ports=tables.way_ports[:used].copy())
+            way_ports = tables.way_ports[:used].copy()
+            way_ports.flags.writeable = False  # users' routings get slices of it, and later runs share it
+            return tables._replace(way_ports=way_ports)
         room *= 4
 
 

@@ -86,6 +86,10 @@ def _program(file: h5py.File) -> Program:
         used = program.membership[np.unique(calls["slot"])][:, program.script_of_rank == index]
         if min(script.operations[name].min(initial=0) for name in ("duration", "bytes", "repeats")) < 0:
             raise ValueError("an operation has a negative time or size")
-        if np.any(script.needs >= len(script)) or np.any(calls["op"] >= len(OPS)) or np.any(used == NO_GROUP):
+        if _any_outside(script.needs, len(script)) or _any_outside(calls["op"], len(OPS)) or np.any(used == NO_GROUP):
             raise IndexError("an operation refers to something that is not there")
     return program
+
+
+def _any_outside(indices: np.ndarray, length: int) -> bool:
+    return bool(np.any((indices < 0) | (indices >= length)))

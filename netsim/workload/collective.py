@@ -74,4 +74,4 @@ class OneCollective(Workload):
             "algorithm_bandwidth_bytes_per_s": bandwidth,
             "bus_bandwidth_bytes_per_s": bandwidth and bandwidth * self.collective.bus_factor,
         }
-        return Outcome(metrics, network.link_use(), duration)
+        return Outcome(metrics, network.engine.link_use(), duration)

@@ -123,4 +123,4 @@ class Messages(Workload):
             sent.callbacks.append(arrived)
         yield finished
         duration = int(env.now) - begin
-        return Outcome(communication_only(network, duration, busy_time), network.link_use(), duration)
+        return Outcome(communication_only(network, duration, busy_time), network.engine.link_use(), duration)

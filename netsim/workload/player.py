@@ -276,7 +276,7 @@ class Player(Workload):
             self._done(member, index)
 
     def _outcome(self, duration: int) -> Outcome:
-        ranks, steps, link_use = len(self._ranks), self.program.steps, self._network.link_use()
+        ranks, steps, link_use = len(self._ranks), self.program.steps, self._network.engine.link_use()
         metrics = {
             "completion_time_s": seconds(duration),
             **({"step_time_s": seconds(duration / steps)} if steps else {}),

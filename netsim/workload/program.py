@@ -21,6 +21,7 @@ OTHER = "other"
 ANY = -(2**31)  # as the peer or tag of a receive
 MAX_OPERATIONS = 50_000_000  # over all ranks
 
+# Trace files store these fields, and the codes above (docs/traces.md).
 OPERATION = record_type(
     duration="i8",  # of compute, in picoseconds
     bytes="i8",  # of a message, or of a collective as nccl-tests defines it

@@ -134,9 +134,9 @@ class Synthetic(Workload):
         self.traffic = network.offer(self.traffic)
 
         yield env.timeout(spec.warmup)
-        use_before, created_in_warmup = network.link_use(), created_before(self.traffic, start)
+        use_before, created_in_warmup = network.engine.link_use(), created_before(self.traffic, start)
         yield env.timeout(spec.duration)
-        use_after, offered = network.link_use(), created_before(self.traffic, end) - created_in_warmup
+        use_after, offered = network.engine.link_use(), created_before(self.traffic, end) - created_in_warmup
         accepted = int(meter.tallies["accepted"].sum())
         if not offered:
             raise RunError(

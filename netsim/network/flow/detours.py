@@ -66,9 +66,9 @@ def _balance(state: State) -> bool:
             while stream != NONE:
                 progress = state.progress[stream]
                 if not is_moving:
-                    progress.reached = _better_direct_share(state, progress)
-                elif abs(progress.reached - progress.direct_share) > 1e-3 * progress.direct_share:
-                    weigh(state, stream, progress.reached)
+                    progress.next_direct_share = _better_direct_share(state, progress)
+                elif abs(progress.next_direct_share - progress.direct_share) > 1e-3 * progress.direct_share:
+                    weigh(state, stream, progress.next_direct_share)
                     moved = True
                 stream = progress.next
     return moved

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netsim.compiled import inlined, kernel
+from netsim.compiled import Record, inlined, kernel
 from netsim.network.flow.paths import drop_use, new_stamp
 from netsim.network.flow.sharing import share_rates
 from netsim.network.flow.starting import open_stream, route_starting, settle_starting
@@ -13,10 +13,11 @@ from netsim.network.queues import NONE, drop_first_event, push_event
 from netsim.units import MAX_TIME, NEVER
 
 _ARRIVAL = -1  # an event's order; that of a flow's draining is its version
-# A flow that is within this share of its life from draining frees its links together with one that drains now. It
+# A flow that is within a share of its life from draining frees its links together with one that drains now. It
 # still arrives at its own time. Otherwise each of a million near-equal flows would have the rates shared again.
 # The share grows with the number of uses, since each sharing takes time in proportion to them.
-_CLOSE_ENOUGH, _CLOSE_ENOUGH_PER_USE, _AT_MOST = 1e-3, 1e-8, 2e-2
+_SHARE_PER_USE, _LARGEST_SHARE = 1e-8, 2e-2
+_SHARE_WITHIN_A_LATENCY = 1e-3
 
 count_down = gate_counter(open_stream)
 
@@ -97,27 +98,27 @@ def _run_event(state: State) -> None:
         drop_first_event(state)
         _arrive(state, index, now)
     else:
-        _drain(state, state.progress[index].started, now)
+        _drain(state, state.progress[index], now)
 
 
 @inlined
-def _drain(state: State, first_started: int, now: int) -> None:
+def _drain(state: State, first: Record, now: int) -> None:
     """The first flow on the heap, and those close behind. Arrivals are set aside, or they would hide the rest."""
-    close_enough = min(max(_CLOSE_ENOUGH_PER_USE * state.status[0].uses_in_use, _CLOSE_ENOUGH), _AT_MOST)
-    aside = 0
+    share, aside = min(_SHARE_PER_USE * state.status[0].uses_in_use, _LARGEST_SHARE), 0
     while _next_event(state) != NEVER:
         time, index, is_arrival = state.events[0].time, state.events[0].stream, state.events[0].order == _ARRIVAL
         flow = state.progress[index]
-        if time - now > close_enough * (time - (first_started if is_arrival else flow.started)):
+        life = time - (first.started if is_arrival else flow.started)
+        if time - now > max(share * life, min(_SHARE_WITHIN_A_LATENCY * life, first.tail)):
             break
         drop_first_event(state)
         if not is_arrival:
             _leave_links(state, index, flow.bytes)
             time += round(flow.tail)
-        state.flows[aside], flow.updated = index, time
+        state.flows[aside], flow.arrival = index, time
         aside += 1
     for index in state.flows[:aside]:
-        push_event(state, state.progress[index].updated, _ARRIVAL, index)
+        push_event(state, state.progress[index].arrival, _ARRIVAL, index)
 
 
 @inlined

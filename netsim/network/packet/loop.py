@@ -4,8 +4,8 @@ Time advances in windows no longer than the shortest link latency. Within one, n
 through it alone. Idle nodes and idle stretches of time are skipped. Since all work hangs on timers, the loop can stop
 anywhere for Python to enlarge a pool, and carry on.
 
-While there are no messages, whose arrival can start others anywhere, a window is as long as the links between switches
-allow. A switch and its own endpoints then go through it in short ones, and stay in the cache.
+Until the first message, whose arrival can start others anywhere, the loop takes several windows at a time: as many as
+the links between switches allow. A switch and its own endpoints go through them alone, and stay in the cache.
 """
 
 import numpy as np
@@ -132,7 +132,7 @@ def _run_block(state: State, block: int, end: int) -> None:
 def _earliest(timers: np.ndarray, group: int) -> int:
     earliest = NEVER
     for index in range(1 << BLOCK_BITS):
-        earliest = min(earliest, timers[np.uint64((group << BLOCK_BITS) + index)])
+        earliest = min(earliest, timers[(group << BLOCK_BITS) + index])
     return earliest
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from netsim.compiled import Records, kernel
 from netsim.errors import RunError
-from netsim.network.packet.state import MAIL, State
+from netsim.network.packet.state import CREDITS_IN_A_PAGE, MAIL, State
 from netsim.network.pools import enlarged, with_free_list
 from netsim.topology.graph import ceil_div
 
@@ -27,9 +27,10 @@ def with_room(state: State) -> State:
     reserve, by_all = room + radix, (room + radix) * len(team)
     # Each packet that is sent posts itself or its arrival, and a credit.
     needs_mail = len(team) > 1 and state.mail.shape[1] < 2 * reserve
+    pages = min(by_all, len(state.ports) + ceil_div(by_all, CREDITS_IN_A_PAGE))  # a port leaves one partly filled
     return state._replace(
         packets=_refilled(state.packets, team["free_packet"], team["free_packets"], reserve),
-        credits=_refilled(state.credits, team["free_credit"], team["free_credits"], by_all),
+        credits=_refilled(state.credits, team["free_credit"], team["free_credits"], pages),
         events=enlarged(state.events, status.events + len(state.streams) + by_all),
         log=enlarged(state.log, status.logged + reserve) if len(state.log) else state.log,
         mail=np.zeros((len(team), 4 * reserve), MAIL) if needs_mail else state.mail,

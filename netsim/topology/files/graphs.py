@@ -54,6 +54,23 @@ def _kind(given: object) -> dict[str, str]:
         return {"kind": _KINDS[choose(given, _KINDS)]} if given else {}
 
 
+def _node(given: dict[str, Any]) -> dict[str, Any]:
+    host = {"host": str(given["host"])} if given.get("host") else {}
+    return _kind(given.get("kind")) | _whole_numbers(given, zone=0, stride=1, address=0) | host
+
+
+def with_checked_attributes(graph: nx.Graph) -> nx.Graph:
+    """A user's graph, whose `kind` and hints for routing are read as a file's are."""
+    graph = graph.copy()
+    for name, own in graph.nodes(data=True):
+        with located(f"node {name!r:.60}"):
+            own |= _node(own)
+    for first, second, own in graph.edges(data=True):
+        with located(f"the edge from {first!r:.60} to {second!r:.60}"):
+            own |= _whole_numbers(own, stage=0)
+    return graph
+
+
 def read_csv(path: Path) -> nx.MultiGraph:
     graph, total, ignored = nx.MultiDiGraph(), [0], set[str]()
 
@@ -92,10 +109,7 @@ def read_graphml(content: bytes) -> nx.MultiGraph:
     for name, own in given.nodes(data=True):
         own = _with_lower_case_keys(given.graph.get("node_default", {}) | own)
         with located(f"node '{name:.60}'"):
-            hints = _whole_numbers(own, zone=0, stride=1, address=0) | (
-                {"host": str(own["host"])} if own.get("host") else {}
-            )
-            graph.add_node(name, **_kind(own.get("kind")), **hints)
+            graph.add_node(name, **_node(own))
     for first, second, own in given.edges(data=True):
         own = _with_lower_case_keys(given.graph.get("edge_default", {}) | own)
         ignored |= own.keys() - {"id", "bandwidth", "latency", "link_class", "stage"}

@@ -8,6 +8,7 @@ import numpy as np
 
 from netsim.topology.node import Servers
 
+# Trace files store a place in this list, so add only to its end.
 OPS = (
     "all_reduce",
     "all_gather",

@@ -61,7 +61,7 @@ class Replay(Workload):
             **totals(client),
             **delivery_metrics(network.engine.meter, duration),
         }
-        return Outcome(metrics, network.link_use(), duration, self.notes)
+        return Outcome(metrics, network.engine.link_use(), duration, self.notes)
 
     def _process(self, client: Client, rank: int, accesses: Records) -> Process:
         place, recorded = int(self.places[rank]), 0.0

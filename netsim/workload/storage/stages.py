@@ -31,7 +31,7 @@ class Reading:
     def __init__(self, client: Client) -> None:
         system = client.system
         self.time, self.spent, self.moved = int(client.env.now), client.spent.copy(), client.moved.copy()
-        self.link_time = client.network.link_use()["busy_time"]
+        self.link_time = client.network.engine.link_use()["busy_time"]
         disks = [disk for server in system.servers.values() for disk in server.disks]
         self.disks = {id(disk): (disk.access_time, disk.transfer_time, disk.requests) for disk in disks}
         self.metadata = {

@@ -193,7 +193,7 @@ class Fed(Workload):
     def _outcome(
         self, network: Network, metrics: dict[str, Any], last: Outcome, step_time: float, stall: float, duration: int
     ) -> Outcome:
-        link_use, slowed = network.link_use(), last.link_time / self._steps_in_a_turn / max(step_time, 1)
+        link_use, slowed = network.engine.link_use(), last.link_time / self._steps_in_a_turn / max(step_time, 1)
         for rate in ("samples_per_s", "model_flops_utilisation"):
             if metrics.get(rate):
                 metrics[rate] *= slowed

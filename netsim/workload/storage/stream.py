@@ -183,4 +183,4 @@ class Stream(Workload):
             **totals(client),
             **delivery_metrics(network.engine.meter, duration),
         }
-        return Outcome(metrics, network.link_use(), duration, notes)
+        return Outcome(metrics, network.engine.link_use(), duration, notes)
