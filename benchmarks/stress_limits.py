@@ -120,12 +120,12 @@ def refused(folder):
 def failed(folder):
     """The same, for limits that only a run can reach. The last two need about all the address space there is."""
     slow = workload("messages", messages=[MESSAGE | {"size": "1TB"}]) | {"topology.bandwidth": "1Mb/s"}
-    yield "Simulated time, reached on flow", "limit of 1200h", slow | {"engine": "flow"}
+    yield "Simulated time, reached on flow", "limit of 50days", slow | {"engine": "flow"}
     late = workload("messages", messages=[MESSAGE | {"start": "1200h"}])
-    yield "Simulated time, reached on packet", "limit of 1200h", late
+    yield "Simulated time, reached on packet", "limit of 50days", late
     pauses = "".join(f"l{n}: calc {30 * 86_400 * 10**9}\n" for n in range(2)) + "l1 requires l0\n"
     path = text(folder / "slow.goal", f"{GOAL}rank 0 {{\n{pauses}}}\n")
-    yield "Simulated time, reached in a trace", "limit of 1200h", workload("trace", path=path)
+    yield "Simulated time, reached in a trace", "limit of 50days", workload("trace", path=path)
     far = topology("single_switch", endpoints=64, latency="1s") | {"packet_size": 64}
     yield (
         "Packets at once",

@@ -1,6 +1,6 @@
 """What every section of an experiment file shares: strict keys, quantities, and errors that name the key."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -51,6 +51,13 @@ def parse(model: type[AnySettings], given: Any, folder: Path = Path()) -> AnySet
         return model.model_validate(given, context=folder)
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0])) from None
+
+
+def require_known_keys(given: Iterable[str], known: Collection[str]) -> None:
+    """For settings that several models share out, none of which knows every key."""
+    for key in given:
+        if key not in known:
+            raise InputError(f"{key}: unknown key; {suggest(key, known)}")
 
 
 def _explain(problem: Any) -> str:

@@ -101,3 +101,20 @@ def test_the_wheel_runs_a_catalogue_experiment_and_writes_nothing_where_it_is_in
     finished = cli("run", "fat-tree-vs-dragonfly", "--set", "workload.load=0.01", "-j", 1, env=environment)
     assert finished.returncode == 0, finished.stderr
     assert set(site.rglob("*")) == installed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "llm-1024"], "netsim design"),
+        (["analyze", ROOT / "tests/stored/results-1.h5"], "netsim show"),
+        (["run", "ddp-replay", "-o", "folder/"], "not a folder"),
+        (["fit", ROOT / "tests/stored/trace-1.h5", "-o", "mine.yaml"], "did not write it"),
+        (["calibrate", "mine.yaml", "tests.log", "-o", "mine.yaml"], "did not write it"),
+    ],
+)
+def test_a_file_in_the_wrong_place_is_named_and_kept(tmp_path, arguments, message):
+    (tmp_path / "mine.yaml").write_text("kind: fat_tree")
+    result = cli(*arguments, cwd=tmp_path)
+    assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["kind: fat_tree"]

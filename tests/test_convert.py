@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import chakra_files
 import pytest
 from helpers import cli, run_one, switch, write_yaml
 from test_trace_formats import GOAL, KINETO, SIMAI, VEF, saved
@@ -112,3 +113,17 @@ def test_the_commands():
     finished = cli("analyze", "out.goal", saved(SIMAI), "--json", "-o", "figures")
     assert json.loads(finished.stdout)["traces"]["out.goal"]["messages"] == {"count": 24, "bytes": 6 * 2**26}
     assert len(list(Path("figures").glob("*.png"))) == 2
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_traffic_over_time_adds_up_to_the_matrix(name):
+    found = analyse(source(name))
+    assert sum(found["timing"]["bytes_over_time"]) == pytest.approx(sum(map(sum, found["matrix_bytes"])), 0.02, 200)
+
+
+def test_a_lone_rank_is_not_converted_into_a_trace_without_traffic(tmp_path):
+    chakra_files.write_trace(tmp_path / "lone", [[chakra_files.all_reduce(1, 4096)]])
+    refused = cli("convert", tmp_path / "lone", tmp_path / "lone.goal")
+    assert (refused.returncode, "--ranks" in refused.stderr) == (2, True)
+    assert cli("convert", tmp_path / "lone", tmp_path / "lone.goal", "--ranks", 2).returncode == 0
+    assert "send 2048b" in (tmp_path / "lone.goal").read_text()

@@ -102,3 +102,9 @@ def test_a_heatmap_says_which_rank_wrote_a_shared_file_and_when():
     heatmaps = [{"layer": "POSIX", "rank": rank, "width": 1.0, "read": [], "write": bins[rank]} for rank in range(2)]
     accesses, _ = accesses_of(job_of({"POSIX": [shared]}, heatmaps=heatmaps))
     assert accesses[["process", "bytes", "calls", "start"]].tolist() == [(1, 1000, 10, 0.0), (1, 3000, 30, 3.0)]
+
+
+def test_a_replay_that_hardly_waits_for_storage_blames_no_stage():
+    path = log("treddy")
+    recorded = replay(path)
+    assert (recorded["stall_s"] < 0.02 * recorded["completion_time_s"], recorded["limiting_stage"]) == (True, "none")

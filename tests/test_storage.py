@@ -290,7 +290,7 @@ def test_servers_are_where_they_were_placed_and_ranks_are_not(placement, servers
     topology = FAT_TREE_16 | {"storage": {"disk": "nvme", "servers": 2, "placement": placement}}
     results = run(topology, stream(10**5, 1, {"files": 28}))
     links = results.links(0).query("link_class == 'access' and bytes > 0")
-    senders, receivers = ({name for name in links[end] if name.isdigit()} for end in ("source", "target"))
+    senders, receivers = (set(links[end].str.extract(r"endpoint(\d+)")[0].dropna()) for end in ("source", "target"))
     assert (senders, receivers) == (set(servers.split()), set(map(str, range(16))) - senders)
 
 

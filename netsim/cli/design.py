@@ -21,8 +21,9 @@ def design(
     import yaml
 
     from netsim.experiment.design import plan_search, run_search
+    from netsim.experiment.results import label
     from netsim.report import tables
-    from netsim.report.wording import quantity
+    from netsim.report.wording import printable, quantity
 
     search = plan_search(study, parse_overrides(settings))
     output = output or results_file_for(search.plan)
@@ -47,6 +48,8 @@ def design(
             if each in front or each is chosen
         )
         print_table(tables.text_table(["network", "cost", "power", *times, "worst slowdown"], rows))
+        for heading, workload in zip(times, search.study.workloads, strict=True):
+            print(printable(f"{heading}: {label(workload)}"))
         print(f"\n{found.reason}")
         if chosen:
             print(f"\ntopology: {yaml.safe_dump(chosen.topology, default_flow_style=True, sort_keys=False, width=999)}")

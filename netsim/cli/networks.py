@@ -16,10 +16,12 @@ from netsim.cli.output import (
     print_json,
     print_table,
     remark,
-    require_suffix,
+    require_replaceable,
     write_file,
 )
 from netsim.errors import located
+
+_CALIBRATED = "# Fitted to nccl-tests"
 
 
 def list_catalogue() -> None:
@@ -77,19 +79,18 @@ def calibrate(
     from netsim.topology.kinds import topology_settings, topology_spec
     from netsim.traces import nccl_tests
 
-    require_suffix(output, YAML_SUFFIXES)
+    require_replaceable(output, _CALIBRATED)
     settings, measurements = topology_settings(topology), [each for log in logs for each in nccl_tests.read(log)]
     prepare_replays()
     used = fitting.usable(measurements)
-    remark(
-        f"fitting to {len(used)} measurements; {len(measurements) - len(used)} of one GPU or of sendrecv are left out"
-    )
+    unused = len(measurements) - len(used)
+    remark(f"fitting to {len(used)} measurements" + f"; {unused} of one GPU or of sendrecv are left out" * bool(unused))
     with located(topology):
         settings, fitted = fitting.calibrate(settings, measurements)
     misses = fitting.predict(topology_spec(settings), used) / [each.seconds for each in used] - 1
     errors = np.abs(misses)
     quality = f"median error {np.median(errors):.1%}, mean {errors.mean():.1%}, over {len(used)} measurements"
-    write_file(output, f"# Fitted to nccl-tests: {quality}\n{yaml.safe_dump(settings, sort_keys=False)}", YAML_SUFFIXES)
+    write_file(output, f"{_CALIBRATED}: {quality}\n{yaml.safe_dump(settings, sort_keys=False)}", YAML_SUFFIXES)
     for key, value in fitted.items():
         print(f"node.{key}: {value}")
         if value == 1:

@@ -36,6 +36,13 @@ def prepare_replays() -> None:
     compile_once("flow", remark)
 
 
+def require_replaceable(path: Path, mark: str) -> None:
+    """Only a command's own earlier output, which holds this mark, and never a file that the user wrote."""
+    require_suffix(path, YAML_SUFFIXES)
+    if path.is_file() and mark.encode() not in path.read_bytes():
+        raise InputError(f"{path} exists already, and this command did not write it; remove it, or name another")
+
+
 def require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
     """So that a slip on the command line does not overwrite an input."""
     if path.suffix.lower() not in suffixes:

@@ -1,8 +1,10 @@
 """The commands that work on traces."""
 
 import re
+import signal
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,11 +15,15 @@ from netsim.cli.output import (
     print_json,
     print_table,
     remark,
-    require_suffix,
+    require_replaceable,
     write_file,
 )
 from netsim.errors import InputError, located
 
+if TYPE_CHECKING:
+    from netsim.workload.program import Program
+
+_MANY_OPERATIONS = 10**6
 Ranks = Annotated[int | None, typer.Option(min=1, max=2**18, help="Mirror or generate this many ranks.")]
 Format = Annotated[str | None, typer.Option("--from", help="The trace's format, if it cannot be told.")]
 
@@ -40,14 +46,14 @@ def analyze(
         file_format = plot_format(file_format)
     except InputError as error:
         raise InputError(f"{error}. A trace's format is given with --from") from None
-    analyses = {trace: analysis_of(trace, ranks, format_name, prepare_replays) for trace in traces}
+    analyses = {trace: analysis_of(trace, ranks, format_name, _prepare_for) for trace in traces}
     comparison = compare(analyses)
     if as_json:
         print_json({"traces": analyses, **comparison} if len(analyses) > 1 else analyses[traces[0]])
     else:
         print_table(traffic.traffic_table(analyses))
         if len(analyses) > 1:
-            print(f"\nall have: {', '.join(comparison['shared']) or 'nothing in common'}")
+            print(f"\nin common: {', '.join(comparison['shared']) or 'nothing'}")
     for number, (name, analysis) in enumerate(analyses.items(), start=1):
         for note in filter(None, [*analysis["notes"], analysis.get("timing_problem")]):
             remark(printable(f"{name}: {note}"))
@@ -55,6 +61,13 @@ def analyze(
             path = output / f"{number}-{re.sub(r'[^A-Za-z0-9_.-]', '_', Path(name).name)}.{file_format}"
             traffic.save_figure(name, analysis, path)
             remark(f"figure: {path}")
+
+
+def _prepare_for(program: "Program") -> None:
+    prepare_replays()
+    counts = [int(script.operations["repeats"].clip(1).sum()) for script in program.scripts]
+    if (total := sum(counts[script] for script in program.script_of_rank)) > _MANY_OPERATIONS:
+        remark(f"{total:,} operations: this can take minutes")
 
 
 def convert(
@@ -71,7 +84,10 @@ def convert(
 
     writer_for(destination, to)
     program = program_of(source, ranks, format_name)
-    prepare_replays()
+    if program.is_lone_rank and not ranks:
+        raise InputError(f"{source} holds a single rank; give --ranks to say how many should mirror it")
+    _prepare_for(program)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the unfinished file is removed
     with located(source):
         losses = write_trace(program, destination, to)
     for note in [*program.notes, *losses]:
@@ -103,7 +119,7 @@ def fit(
     from netsim.experiment.sources import program_of
     from netsim.traces import fitting
 
-    require_suffix(output, YAML_SUFFIXES)
+    require_replaceable(output, "\nfitted_to:")
     batches = batch or [1] * len(traces)
     if len(batches) != len(traces):
         raise InputError(f"--batch: give it once for each of the {len(traces)} traces, or not at all")

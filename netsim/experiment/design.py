@@ -20,7 +20,7 @@ from netsim.experiment.runner import execute
 from netsim.experiment.store import Store
 from netsim.experiment.sweep import merged
 from netsim.network.model import NetworkSpec, build_model
-from netsim.settings import Count, Settings, one_of, parse
+from netsim.settings import Count, Settings, one_of, parse, require_known_keys
 from netsim.topology.candidates import FAMILIES
 from netsim.topology.cost import cost_and_power
 from netsim.topology.fabric import build_fabric
@@ -102,6 +102,7 @@ def plan_search(source: str | Path, overrides: Mapping[str, Any]) -> Search:
     layers = [catalogue.anchor_paths(read_mapping(path), path.parent), catalogue.anchor_paths(overrides, Path())]
     with located(path):
         given = merged(layers, catalogue.read)
+        require_known_keys(given, [*Study.model_fields, *Hardware.model_fields])
         hardware = {key: given.pop(key) for key in list(given) if key in Hardware.model_fields}
         if "storage" in hardware:
             raise InputError("storage: a design compares compute fabrics; remove it, and `run` the best with storage")

@@ -35,8 +35,12 @@ class Plan:
 
 
 def make_plan(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Plan:
+    if not isinstance(source, Mapping) and str(source) in catalogue.entries("experiments/designs"):
+        source = catalogue.find("experiments/designs", source)
     path = None if isinstance(source, Mapping) else catalogue.find("experiments", source)
     content = source if isinstance(source, Mapping) else read_mapping(catalogue.find("experiments", source))
+    if "workloads" in content and "gpus" in content:
+        raise InputError(f"{path or 'this'} is a design study; run it with `netsim design`")
     overrides = catalogue.anchor_paths(overrides or {}, Path())
     experiment = Experiment(content, path.parent if path else Path(), overrides)
     with located(path or "experiment"):

@@ -78,7 +78,7 @@ def _simulate(spec: RunSpec, on_progress: Callable[[float], None]) -> RunResult:
     }
     tables = {
         "links": links,
-        "nodes": np.array([str(name).encode() for name in model.fabric.names]),
+        "nodes": np.array([model.fabric.name_of(node).encode() for node in range(model.fabric.nodes)]),
         "latency_histogram": _histogram_table(network.engine.meter),
         **outcome.tables,
     }

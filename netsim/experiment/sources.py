@@ -8,6 +8,7 @@ from netsim import catalogue
 from netsim.errors import InputError, located
 from netsim.experiment.spec import RunSpec
 from netsim.settings import parse
+from netsim.topology.graph import MAX_ENDPOINTS
 from netsim.traces.analysis import analyse
 from netsim.traces.darshan.analysis import analyse_jobs
 from netsim.traces.darshan.logs import read_jobs
@@ -16,13 +17,13 @@ from netsim.workload.program import Program
 
 
 def analysis_of(
-    source: str, ranks: int | None, format_name: str | None, before_replay: Callable[[], None] = lambda: None
+    source: str, ranks: int | None, format_name: str | None, before_replay: Callable[[Program], None] = lambda _: None
 ) -> dict[str, Any]:
     path = Path(source)
     if _is_trace(path) and format_of(path, format_name) == "darshan":
         return analyse_jobs(read_jobs(path))
     program = program_of(source, ranks, format_name)
-    before_replay()
+    before_replay(program)
     return analyse(program)
 
 
@@ -41,12 +42,12 @@ def program_of(source: str, ranks: int | None, format_name: str | None) -> Progr
         # An experiment file will do too. Without its topology, GPUs are H100s with a NIC each.
         workload = settings.get("workload", settings)
         workload = catalogue.read("workload", workload) if isinstance(workload, str) else workload
-        topology = settings.get("topology") or {"kind": "single_switch", "endpoints": ranks or 2**18}
+        topology = settings.get("topology") or {"kind": "single_switch", "endpoints": MAX_ENDPOINTS}
         topology = catalogue.read("topology", topology) if isinstance(topology, str) else topology
         if isinstance(workload, dict) and ranks:
             workload |= {"ranks": ranks}
         spec = parse(RunSpec, {"topology": topology, "workload": workload})
         prepared = spec.workload.prepare(spec.topology, spec.seed)
-        if "topology" not in settings and not ranks and len(prepared.places) == 2**18:
+        if "topology" not in settings and not ranks and len(prepared.places) == MAX_ENDPOINTS:
             raise InputError("this workload fills whatever network it runs on; give --ranks")
         return prepared.as_program()

@@ -18,7 +18,7 @@ from netsim.network.model import ONLY_FLOW_CHANGES, Model, NetworkSpec, build_mo
 from netsim.network.plan import Plan, plan_messages, plan_schedule
 from netsim.network.schedule import Schedule
 from netsim.network.traffic import SOURCE, Traffic, start_sources
-from netsim.settings import choose, parse
+from netsim.settings import choose, parse, require_known_keys
 from netsim.topology.fabric import build_fabric
 from netsim.topology.files.graphs import with_checked_attributes
 from netsim.topology.hardware import Hardware
@@ -183,6 +183,7 @@ def _bytes(size: int | str) -> int:
 
 
 def _model(topology: nx.Graph | Mapping[str, Any] | str | Path, settings: dict[str, Any]) -> Model:
+    require_known_keys(settings, ["engine", "log_packets", *NetworkSpec.model_fields, *Hardware.model_fields])
     hardware = {key: settings.pop(key) for key in Hardware.model_fields if key in settings}
     if isinstance(topology, nx.Graph):
         fabric = build_fabric(with_checked_attributes(topology), parse(Hardware, hardware))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import networkx as nx
@@ -14,7 +15,7 @@ from netsim.units import PS_PER_S
 from netsim.workload.collectives.algorithms import schedule
 from netsim.workload.collectives.operation import OPS, Collective, Layout
 from netsim.workload.group import Call
-from netsim.workload.program import COMPUTE, NO_GROUP, OTHER, RECEIVE, SEND, Program
+from netsim.workload.program import COLLECTIVE, COMPUTE, NO_GROUP, OTHER, RECEIVE, SEND, Program
 
 MATRIX_SIDE = 256  # with more ranks, a row stands for several
 TIME_BINS = 200
@@ -71,7 +72,7 @@ def analyse(program: Program) -> dict[str, Any]:
         "sizes": [{"from_bytes": size, "count": count} for size, count in sorted(bins.items())],
         "matrix_bytes": np.rint(matrix).tolist(),
         **_timing(program),
-        "notes": program.notes,
+        "notes": program.notes + ["holds a single rank; give --ranks to mirror it"] * program.is_lone_rank,
     }
 
 
@@ -124,7 +125,7 @@ def _timing(program: Program) -> dict[str, Any]:
     for rank in range(program.ranks):
         operations, (start, end) = program.script(rank).operations, player.history.times(rank)
         sends = np.flatnonzero((operations["kind"] != COMPUTE) & (operations["kind"] != RECEIVE) & (end > start))
-        rate = operations["bytes"][sends] * np.maximum(operations["repeats"][sends], 1.0) / (end - start)[sends]
+        rate = _bytes_sent(program, rank)[sends] / (end - start)[sends]
         # Bytes sent by each edge: every transfer adds a ramp from its start, and takes it away from its end.
         for times, slope in ((start[sends], rate), (end[sends], -rate)):
             first = np.searchsorted(edges, times).clip(max=TIME_BINS)
@@ -142,6 +143,25 @@ def _timing(program: Program) -> dict[str, Any]:
         "bytes_over_time": np.rint(traffic).tolist(),
     }
     return {"timing": timing}
+
+
+def _bytes_sent(program: Program, rank: int) -> np.ndarray:
+    """By operation. Of a collective, an equal share of what the whole group sends."""
+    operations = program.script(rank).operations
+    sent = operations["bytes"] * np.maximum(operations["repeats"], 1.0)
+    is_call = operations["kind"] == COLLECTIVE
+    for slot, op in set(operations[is_call][["slot", "op"]].tolist()):
+        members = len(program.groups[program.membership[slot, rank]])
+        sent[is_call & (operations["slot"] == slot) & (operations["op"] == op)] *= _share_sent(OPS[op], members)
+    return sent
+
+
+@lru_cache(maxsize=256)
+def _share_sent(op: str, ranks: int) -> float:
+    """By the mean rank, over the collective's size."""
+    size = ranks * 2**20
+    plan = schedule(Collective(op, size, Layout.flat(ranks)), plain_algorithm(op, ranks))
+    return float(plan.stream_bytes.sum(dtype=float)) / size / ranks
 
 
 def _repeats(program: Program) -> int:

@@ -38,7 +38,10 @@ def expanded(program: Program, into_messages: Collection[str]) -> tuple[Program,
     for rank in range(program.ranks):
         scripts.append(_rewritten(program, rank, into_messages, unrolled, first_tag))
         require_at_most(
-            len(scripts[0]) * program.ranks, MAX_OPERATIONS, "operations when written out", "use fewer ranks"
+            len(scripts[0]) * program.ranks,
+            MAX_OPERATIONS,
+            "operations when written out",
+            "use fewer ranks, steps or micro-batches (`global_batch`), or write .h5",
         )
     losses = [
         f"{op} is written as the messages of its {plain_algorithm(op, 1)} algorithm, "
@@ -46,6 +49,12 @@ def expanded(program: Program, into_messages: Collection[str]) -> tuple[Program,
         for op in sorted(unrolled)
     ]
     return replace(program, scripts=scripts, script_of_rank=np.arange(program.ranks)), losses
+
+
+def host_losses(program: Program) -> list[str]:
+    """For formats that know one kind of compute."""
+    has_host = any(script.host_lanes for script in program.scripts)
+    return ["the host's work is written as compute, so it will count as hiding communication"] * has_host
 
 
 def _rewritten(

@@ -11,14 +11,14 @@ from netsim import fingerprint
 from netsim.errors import InputError, located, require_at_most
 from netsim.settings import Count, InputPath, choose, one_of
 from netsim.topology.hardware import TopologySpec
-from netsim.traces import captured, chakra, goal, kineto, native, nccl_log, simai, vef
+from netsim.traces import captured, chakra, files, goal, kineto, native, nccl_log, simai, vef
 from netsim.traces.darshan import logs as darshan
 from netsim.traces.darshan.accesses import accesses_of
 from netsim.traces.groups import require_recorded_size
 from netsim.workload.base import Workload
 from netsim.workload.collectives.algorithms import AlgorithmName
 from netsim.workload.player import ComputeScale, Player
-from netsim.workload.program import COLLECTIVE, Program
+from netsim.workload.program import Program
 from netsim.workload.storage.client import MAX_REQUESTS, requests_for, require_storage
 from netsim.workload.storage.replay import Replay, within_reach
 from netsim.workload.storage.steps import FedSpec
@@ -62,8 +62,12 @@ def _told(path: Path, _stamps: tuple) -> str:
     inside = [each.name for each in sorted(path.glob("*/")) if any(kind.files(each) for kind in FORMATS.values())]
     if inside:
         raise InputError(f"{path} holds folders of traces; name one of them, such as {inside[0]}")
+    if files.matching(path, lambda head: head[1:4] == "HDF" and "netsim results" in head):
+        raise InputError(f"{path} holds results, not a trace; see them with `netsim show`")
     known = "; ".join(f"{name}: {each.looks_like}" for name, each in FORMATS.items())
-    raise InputError(f"{path}: no trace found ({known}); name the folder that holds the files, or set `format`")
+    raise InputError(
+        f"{path}: no trace found ({known}); name the folder that holds the files, or set `format` (--from)"
+    )
 
 
 @lru_cache(maxsize=4)
@@ -99,7 +103,7 @@ class TraceSpec(FedSpec):
             return self._file_accesses(topology, seed)
         with located("path"):
             program = read_trace(self.path, format_name, self.ranks)
-        if not self.ranks and program.ranks == 1 and COLLECTIVE in program.scripts[0].operations["kind"]:
+        if not self.ranks and program.is_lone_rank:
             raise InputError(
                 f"ranks: {self.path} holds a single rank; say how many should mirror it, or name its folder"
             )

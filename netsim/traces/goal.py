@@ -11,7 +11,7 @@ import numpy as np
 from netsim.errors import InputError, located
 from netsim.topology.graph import MAX_ENDPOINTS
 from netsim.traces import files as trace_files
-from netsim.traces.expand import expanded
+from netsim.traces.expand import expanded, host_losses
 from netsim.traces.files import whole_number
 from netsim.traces.groups import require_recorded_size
 from netsim.units import MAX_TIME, SIZE
@@ -132,6 +132,7 @@ def _misplaced(line: str) -> InputError:
 
 def write(program: Program, path: Path) -> list[str]:
     program, losses = expanded(program, OPS)
+    losses += host_losses(program)
     with path.open("w", encoding="utf-8") as file:
         file.write(f"num_ranks {program.ranks}\n")
         for rank in range(program.ranks):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netsim.compiled import Record
-from netsim.traces.expand import expanded
+from netsim.traces.expand import expanded, host_losses
 from netsim.traces.reference import REFERENCE_NETWORK, replayed
 from netsim.traces.vef import AFTER_COLLECTIVE, AFTER_RECEIVING, AFTER_SENDING, AT_TIME, OP_CODES, TRIGGER
 from netsim.workload.collectives.operation import OPS, part
@@ -28,6 +28,7 @@ class _Record(NamedTuple):
 
 def write(program: Program, path: Path, seven_fields: bool = False) -> list[str]:
     program, losses = expanded(program, set(OPS) - set(OP_CODES))
+    losses += host_losses(program)
     player, _ = replayed(program)
     ambiguous: list[int] = []
     records = sorted(

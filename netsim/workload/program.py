@@ -93,6 +93,11 @@ class Program:
     def operations(self) -> int:
         return int(np.array([len(script) for script in self.scripts])[self.script_of_rank].sum())
 
+    @property
+    def is_lone_rank(self) -> bool:
+        """Its collectives have nobody to talk to."""
+        return self.ranks == 1 and COLLECTIVE in self.script(0).operations["kind"]
+
     def script(self, rank: int) -> Script:
         return self.scripts[self.script_of_rank[rank]]
 

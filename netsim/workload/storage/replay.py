@@ -15,7 +15,7 @@ from netsim.units import PS_PER_S, seconds
 from netsim.workload.base import Outcome, Workload, delivery_metrics
 from netsim.workload.storage.client import Client
 from netsim.workload.storage.devices import Extent, Process, sleep
-from netsim.workload.storage.stages import Reading, Stretch, totals
+from netsim.workload.storage.stages import NEGLIGIBLE_STALL, Reading, Stretch, totals
 
 METADATA, READ, WRITE = range(3)
 _MOST_CALLS = 2_000_000
@@ -56,7 +56,7 @@ class Replay(Workload):
             "compute_s": seconds(client.moved["paused"] / ranks),
             "exposed_communication_s": stalls["stall_network_s"],
             **stretch.metrics(),
-            **({} if stretch.spent else {"limiting_stage": "none"}),
+            **({} if stalls["stall_s"] > NEGLIGIBLE_STALL * seconds(duration) else {"limiting_stage": "none"}),
             **stalls,
             **totals(client),
             **delivery_metrics(network.engine.meter, duration),

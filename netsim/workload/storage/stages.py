@@ -21,6 +21,7 @@ STAGES = {
     "gpu": "GPU",
     "gpu_memory": "GPU memory",
 }
+NEGLIGIBLE_STALL = 0.02  # of the time; then no stage of storage is the limit
 _GPU_STAGES = ("gpu", "gpu_memory")
 _SATURATED, _NOTICEABLE = 0.9, 0.05
 

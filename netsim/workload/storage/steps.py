@@ -26,11 +26,10 @@ from netsim.workload.storage.client import MAX_REQUESTS, MESSAGES_IN_A_RUN, Clie
 from netsim.workload.storage.dataset import DataSet, DataSpec
 from netsim.workload.storage.devices import sleep
 from netsim.workload.storage.loader import Loader, parts_of_a_batch
-from netsim.workload.storage.stages import STAGES, Reading, Stretch, totals
+from netsim.workload.storage.stages import NEGLIGIBLE_STALL, STAGES, Reading, Stretch, totals
 
 _FEWEST_STEPS, _MOST_STEPS = 12, 200  # measured, unless `steps` says otherwise
 _MOST_OVERLAPPED = 50  # steps simulated beside a checkpoint
-_NEGLIGIBLE_STALL = 0.02
 _OF_A_CHECKPOINT = ("checkpoint_time_s", "checkpoint_cost_s", "checkpoint_limiting_stage", "write_bytes_per_s")
 _PER_STEP = ("compute_s", "exposed_", "pipeline_bubble_s")
 
@@ -201,7 +200,7 @@ class Fed(Workload):
             "completion_time_s": seconds(duration),
             "step_time_s": seconds(step_time),
             "gpu_utilisation": metrics["compute_s"] / seconds(step_time) if step_time else None,
-            **({"limiting_stage": STAGES["gpu"]} if stall < _NEGLIGIBLE_STALL * step_time else {}),
+            **({"limiting_stage": STAGES["gpu"]} if stall < NEGLIGIBLE_STALL * step_time else {}),
             **delivery_metrics(network.engine.meter, duration, self._add_unmetered(link_use)),
         }
         return Outcome(metrics, link_use, duration, last.warnings + self._notes, last.tables, self._add_unmetered)
