@@ -119,7 +119,7 @@ def simgrid(binary, side, is_ring):
 
 
 def threads():
-    return [for_each_hop(uniform("dragonfly16512", cycles=300) | {"threads": n}, time.perf_counter) for n in (1, 2)]
+    return [for_each_hop(uniform("dragonfly16512") | {"threads": n}, time.perf_counter) for n in (1, 2)]
 
 
 def size():

@@ -34,15 +34,15 @@ def read_rows(path: Path, columns: Columns, parse: Callable[[dict[str, str]], Ro
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             # Counting is far quicker than parsing.
-            lines = sum(bool(line.strip(" ,;|\t\r\n")) and line[0] != "#" for line in file)
-            require_at_most(lines, limit + _HEADER_WITHIN_LINES, "lines", f"use at most {limit:,} {what}")
+            _find_header(file, columns)
+            lines = sum(bool(line.strip(" ,;|\t\r\n")) and not _COMMENT.match(line) for line in file)
+            require_at_most(lines, limit, "rows", f"use fewer {what}")
             file.seek(0)
-            rows = list(itertools.islice(_rows(file, columns, parse), limit + 1))
+            rows = list(_rows(file, columns, parse))
     except UnicodeDecodeError:
         raise InputError("is not UTF-8 text; save it as 'CSV UTF-8'") from None
     except (OSError, csv.Error) as error:
         raise InputError(f"cannot be read as CSV ({error})") from None
-    require_at_most(len(rows), limit, what, "use fewer")
     if not rows:
         raise InputError(f"has a header but no {what}; add a row for each")
     return rows

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import idle_time, run_one, switch
 
+from netsim import InputError
 from netsim.traces.analysis import analyse
 from netsim.traces.fitting import Sample, fit
 from netsim.traces.formats import read_trace
@@ -64,3 +65,10 @@ def test_a_ring_fitted_at_two_and_three_ranks_receives_from_the_rank_before():
 def test_a_pipeline_fitted_at_one_size_sends_to_the_next_stage_at_any():
     program = recorded([{"op": "send", "bytes": 8, "dst": 1}], [{"op": "recv", "bytes": 8, "src": 0}])
     assert fit([Sample("", program, 1)])["stages"][0][0]["peer"] == "0.5 * ranks"
+
+
+def test_a_rank_whose_file_is_empty_is_not_quietly_replaced():
+    recorded(*[[{"op": "all_reduce", "bytes": 1000}]] * 2)
+    Path("trace/rank1.jsonl").write_text("")
+    with pytest.raises(InputError, match=r"rank1\.jsonl is empty"):
+        read_trace(Path("trace").resolve())

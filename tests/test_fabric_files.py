@@ -190,3 +190,8 @@ def test_an_all_reduce_on_a_real_fabric_is_as_fast_as_a_ring_can_be():
 def test_a_cable_list_says_what_was_assumed(text, links, note):
     record = run_one(saved(text), {"kind": "collective", "op": "barrier"})
     assert (record["switches"], record["links"], note in " ".join(record["warnings"])) == (1, links, True)
+
+
+def test_nodes_on_a_line_that_names_no_switch_are_not_dropped():
+    with pytest.raises(InputError, match="line 3: has no SwitchName"):
+        figures_of(**saved(SLURM.replace("\\", "")))

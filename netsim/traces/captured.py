@@ -26,7 +26,10 @@ def files(path: Path) -> list[Path]:
 def read(path: Path, ranks: int | None) -> Program:
     recorded: dict[int, tuple[Path, list[dict[str, Any]]]] = {}
     worlds = set()
-    for file in files(path) or [path]:
+    found = files(path) or [path]
+    for file in sorted(set(path.glob("rank*.jsonl")) - set(found)):
+        raise InputError(f"{file} is empty or damaged; record it again, or remove it to mirror another rank")
+    for file in found:
         with located(file):
             header, *events = _lines(file)
             worlds.add(whole_number(str(header.get("ranks")), "ranks", MAX_ENDPOINTS))

@@ -67,6 +67,8 @@ def _statements(text: str) -> tuple[dict[str, list[str]], dict[str, list[str]], 
             if unknown := fields.keys() - _KEYS:
                 raise InputError(f"'{min(unknown):.60}' is no key of a tree or block topology; correct it")
             if (name := fields.get("switchname", fields.get("blockname"))) is None:
+                if fields.keys() & {"nodes", "switches"}:
+                    raise InputError("has no SwitchName or BlockName; add it, or end the line before with a backslash")
                 continue
             if name in children:
                 raise InputError(f"'{name:.60}' is defined twice; keep one")
