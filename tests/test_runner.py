@@ -1,4 +1,5 @@
 import errno
+import gc
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ from netsim.experiment import pool, store
 from netsim.experiment.plan import make_plan
 from netsim.experiment.runner import execute
 from netsim.experiment.simulate import simulate
+from netsim.workload.base import collector_paused
 
 SMALL = {"topology": DRAGONFLY_72, "routing": "adaptive", "workload": synthetic("uniform", 0.5, duration="10us")}
 SLOW = SMALL | {"workload": synthetic("uniform", 0.5, duration="300us"), "sweep": {"seed": list(range(12))}}
@@ -192,3 +194,16 @@ def test_progress_moves_inside_a_run(monkeypatch):
     simulate(make_plan({"topology": switch(2), "workload": workload}).runs[0].spec, shares.append)
     assert shares == sorted(shares)
     assert len({share for share in shares if 0 < share < 1}) >= 3
+
+
+@pytest.mark.parametrize("engine", ["packet", "flow"])
+def test_a_finished_run_leaves_no_network_in_memory(engine):
+    def networks():
+        return sum(type(each) is netsim.Network for each in gc.get_objects())
+
+    experiment = {"topology": "fat-tree-72", "workload": {"kind": "collective", "op": "barrier"}, "engine": engine}
+    gc.collect()
+    before = networks()
+    with collector_paused():
+        netsim.run(experiment | {"sweep": {"seed": [1, 2, 3]}}, jobs=1, quiet=True)
+        assert networks() == before

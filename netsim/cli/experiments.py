@@ -100,7 +100,7 @@ def _list_runs(plan: "Plan", output: Path) -> None:
     for each in plan.runs:
         swept = [f"{key}={label(value)}" for key, value in each.swept.items()]
         print(printable("  ".join(["stored " if each.id in stored else "pending", each.case, *swept])))
-    print(f"{len(plan.runs)} runs, {len({each.id for each in plan.runs} - stored)} to do")
+    print(f"{len(plan.runs)} run{'s' * (len(plan.runs) != 1)}, {len({each.id for each in plan.runs} - stored)} to do")
     if plan.engine_note:
         remark(plan.engine_note)
 

@@ -58,7 +58,9 @@ def topology(
         return
     by_class = ", ".join(f"{count:,} {name}" for name, count in found.pop("links_by_class").items())
     found["links"] = f"{found['links']:,} cables: {by_class}"
-    found["diameter"] = f"{found['diameter']} links between switches"
+    found["diameter"] = f"{found['diameter']} link{'s' * (found['diameter'] != 1)} between switches"
+    if by_adapters := found.get("hosts_by_adapters"):
+        found["hosts_by_adapters"] = ", ".join(f"{hosts:,} with {count}" for count, hosts in by_adapters.items())
     found["bisection_bandwidth"] = f"{found.pop('bisection_bytes_per_s') * 8 / 1e9:,g} Gb/s each way"
     for name, value in found.items():
         text = f"{value:,}" if isinstance(value, int) else quantity(name, value) if isinstance(value, float) else value

@@ -1,5 +1,6 @@
 """One run: build the network, play the workload, collect the figures."""
 
+import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -56,6 +57,9 @@ def simulate(spec: RunSpec, on_progress: Callable[[float], None] = lambda _: Non
         return failure(spec, "ran out of memory; use fewer parallel runs (-j), or a smaller network")
     except Exception as error:
         return failure(spec, f"internal error: {type(error).__name__}: {error}")
+    finally:
+        # A network is a few objects in cycles, with large arrays, which the collector would let pile up.
+        gc.collect(0)
 
 
 @collector_paused()
