@@ -58,7 +58,7 @@ class Store:
                 f"{self.path}: results are HDF5; name another file, and export with `netsim show` or `plot`"
             )
         if self.path.is_dir() or not self.path.suffix:
-            raise InputError(f"{self.path}: results are one file, not a folder; name it like results.h5")
+            raise InputError(f"{self.path}: results are one file, not a folder; name another file, such as results.h5")
         if self.path.exists():
             self.index()
         lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"), blocking=False)
