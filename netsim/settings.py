@@ -72,8 +72,8 @@ def _explain(problem: Any) -> str:
     else:
         expected = "input should be a mapping of keys to values" if problem["type"] == "model_type" else problem["msg"]
         message = f"{expected[0].lower()}{expected[1:]}, not {problem['input']!r:.80}"
-    if isinstance(problem["input"], list) and problem["type"] in ("float_type", "int_type", "string_type"):
-        message += "; to try several values, put the key under `sweep`"
+        if isinstance(problem["input"], list) and problem["type"] in ("float_type", "int_type", "string_type"):
+            message += "; to try several values, put the key under `sweep`"
     return f"{'.'.join(map(str, keys))}: {message}" if keys else message
 
 

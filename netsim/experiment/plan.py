@@ -35,10 +35,7 @@ class Plan:
 
 
 def make_plan(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Plan:
-    if not isinstance(source, Mapping) and str(source) in catalogue.entries("experiments/designs"):
-        source = catalogue.find("experiments/designs", source)
-    path = None if isinstance(source, Mapping) else catalogue.find("experiments", source)
-    content = source if isinstance(source, Mapping) else read_mapping(catalogue.find("experiments", source))
+    path, content = (None, source) if isinstance(source, Mapping) else _read(source)
     if "workloads" in content and "gpus" in content:
         raise InputError(f"{path or 'this'} is a design study; run it with `netsim design`")
     overrides = catalogue.anchor_paths(overrides or {}, Path())
@@ -61,6 +58,13 @@ def make_plan(source: str | Path | Mapping[str, Any], overrides: Mapping[str, An
     about = {**content, **overrides}
     name = about.get("name") or (path.stem if path else "experiment")
     return Plan(str(name), str(about.get("description") or ""), runs, engine_note)
+
+
+def _read(name: str | Path) -> tuple[Path, Mapping[str, Any]]:
+    """A design study's name is found too, so that it can be told what it is."""
+    is_design = str(name) in catalogue.entries("experiments/designs")
+    path = catalogue.find("experiments/designs" if is_design else "experiments", name)
+    return path, read_mapping(path)
 
 
 @contextmanager
