@@ -139,6 +139,12 @@ STUDIES = {
             "workload.jobs.1.global_batch": n // 2,
         },
     ),
+    "llama-on-ethernet": Study(
+        "default",
+        "GPUs",
+        64,
+        lambda n: {"topology.endpoints": n, "workload.global_batch": n // 8, "technology": "ultra_ethernet"},
+    ),
     "llm-fat-tree-vs-dragonfly": Study(
         "fat tree",
         "GPUs",

@@ -43,6 +43,40 @@ def draw_experiment(seed):
     return experiment
 
 
+def draw_for_hybrid(seed):
+    """Such an experiment with much more traffic, and a tolerance so coarse that most is skipped or looked up."""
+    rng = random.Random(seed)
+    kind = ["messages", "collective", "collective", "training", "flows", "jobs"][seed % 6]
+    experiment = draw_experiment(rng.randrange(10**9))
+    while (experiment["engine"], experiment["workload"]["kind"]) != ("packet", kind) or is_open_loop(experiment):
+        experiment = draw_experiment(rng.randrange(10**9))
+    for job in jobs_of(experiment):
+        if job["kind"] == "messages":
+            large = [each | {"size": rng.choice([200 * each["size"], 30_000_001])} for each in job["messages"][:4]]
+            starts = [f"{10 * turn}ms" for turn in range(4)]
+            job["messages"] = [each | {"start": start} for start in starts for each in large]
+            job["messages"].append(large[0] | {"start": f"{30_000 + rng.randrange(400)}us"})
+        elif job["kind"] == "collective":
+            job |= {"size": 30_000_000 + job["size"], "iterations": rng.choice([1, 4])}
+        elif job["kind"] == "flows":
+            job |= {"sizes": "8MB", "duration": "30ms" if experiment["topology"]["bandwidth"] == "25Gb/s" else "2ms"}
+        elif job["kind"] == "training":
+            job["model"] |= {"hidden": 1024, "sequence": 2048}
+        elif job["kind"] == "synthetic":
+            job["message_size"] = "4MiB"
+    if "sample_interval" in experiment:
+        experiment["sample_interval"] = "300us"
+    return experiment | {"engine": "hybrid", "tolerance": rng.choice([0.05, 0.2, 0.2]), "threads": 1 + (seed % 7 == 0)}
+
+
+def jobs_of(experiment):
+    return experiment["workload"].get("jobs") or [experiment["workload"]]
+
+
+def is_open_loop(experiment):
+    return all(job["kind"] == "synthetic" for job in jobs_of(experiment))
+
+
 def add_transport(rng, experiment):
     experiment["technology"] = rng.choice(list(TECHNOLOGIES))
     switch = experiment["topology"].setdefault("switch", {})

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from random_experiments import draw_experiment
+from random_experiments import draw_experiment, draw_for_hybrid, is_open_loop, jobs_of
 
 import netsim
 from netsim.experiment.execution.plan import make_plan
@@ -21,10 +21,6 @@ def run(experiment):
     results = netsim.run(experiment, jobs=1, quiet=True)
     (record,) = results.records()
     return record, results
-
-
-def jobs_of(experiment):
-    return experiment["workload"].get("jobs") or [experiment["workload"]]
 
 
 def leaves_traffic_under_way(experiment):
@@ -143,6 +139,14 @@ def check(seed):
         compiled, also = run(experiment | {"engine": "packet"})
         assert {name for name in record if record[name] != compiled[name]} == {"engine", "wall_time_s", "run"}
         assert "sample_interval" not in experiment or also.series(0).equals(results.series(0))
+    if experiment["engine"] == "packet" and not is_open_loop(experiment):
+        unskipped, _ = run(experiment | {"engine": "hybrid", "tolerance": 0})
+        assert {name for name in record if record[name] != unskipped[name]} <= {
+            "engine",
+            "wall_time_s",
+            "run",
+            "warnings",
+        }
     assert make_plan(rewritten(experiment, random.Random(seed))).runs[0].id == record["run"]
     return True
 
@@ -152,3 +156,31 @@ def test_random_experiments_keep_to_what_must_hold(first, monkeypatch):
     if first % 20:
         monkeypatch.setattr(flow, "MOST_RANKS_IN_PAIRS", 2)
     assert sum(map(check, range(first, first + 10))) >= 8
+
+
+def check_hybrid(seed):
+    """Returns the share that did not go as packets. However rough the times are, all that is counted must add up."""
+    experiment = draw_for_hybrid(seed)
+    record, results = run(experiment)
+    if record["status"] != "ok":
+        assert "partition the network" in record["error"]
+        return 0
+    check_a_step_adds_up(experiment, record)
+    check_parts_add_up_to_totals(experiment, record, results)
+    check_every_metric_is_declared(record)
+    assert (results.links(0)["busy_s"] <= 1.02 * record["link_time_s"]).all()
+    if not leaves_traffic_under_way(experiment):
+        exact, _ = run(without_packets(experiment))
+        assert record["bytes_delivered"] == exact["bytes_delivered"]
+    watched, _ = run(experiment | {"sample_interval": "170us"})
+    assert [watched.get(name) for name in ANSWERS[:2]] == [record.get(name) for name in ANSWERS[:2]]
+    return 1 - (record.get("as_packets_share") or 1)
+
+
+def without_packets(experiment):
+    return experiment | {"engine": "flow", "topology": experiment["topology"] | {"switch": {}}, "transport": {}}
+
+
+@pytest.mark.parametrize("first", range(0, 24, 6))
+def test_random_experiments_add_up_when_packets_are_skipped(first):
+    assert max(map(check_hybrid, range(first, first + 6))) > 0.5

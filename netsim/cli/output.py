@@ -46,7 +46,7 @@ def working(label: str | None = None) -> Iterator[None]:
 
 def prepare_replays() -> None:
     """Compile the `flow` engine if need be, and say so, so that a command's first replay is not a silent wait."""
-    from netsim.experiment.execution.engines import compile_once
+    from netsim.experiment.execution.compiling import compile_once
 
     compile_once("flow", remark)
 

@@ -148,6 +148,11 @@ def change_depth(depth: Record, change: int, now: int) -> None:
     depth.bytes, depth.since = depth.bytes + change, now
 
 
+def queue_areas(depths: Records, now: int) -> np.ndarray:
+    """Return the bytes x picoseconds that have waited for some ports up to now."""
+    return depths["area"] + depths["bytes"] * (now - depths["since"]).astype(float)
+
+
 @inlined
 def _quarter(window: Record, time: int) -> int:
     return min(int(QUARTERS * ((time - window.start) / (window.end - window.start))), QUARTERS - 1)

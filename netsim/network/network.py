@@ -13,9 +13,10 @@ import numpy as np
 import simpy
 
 from netsim.network.class_choice import ClassChoice
+from netsim.network.engines.base import Work
 from netsim.network.engines.table import ENGINES, require_able
-from netsim.network.features import Feature
-from netsim.network.meter import CONGESTION, count_message_to_self
+from netsim.network.features import OPEN_LOOP_NEEDS, Feature
+from netsim.network.meter import CONGESTION, count_message_to_self, queue_areas
 from netsim.network.model import Model, build_model
 from netsim.network.outbox import Outbox
 from netsim.network.playbook import Playbook
@@ -50,11 +51,11 @@ class Network:
     Args:
         env: The environment whose processes will send.
         topology: A networkx graph, a mapping like an experiment's `topology`, a catalogue name or a path.
-        engine: `packet`, `simpy` or `flow`.
+        engine: `packet`, `simpy`, `hybrid` or `flow`.
         log_packets: Whether to keep every packet's arrival, for `deliveries`.
         **settings: An experiment's `technology`, `transport`, `link_loss`, `routing`, `packet_size`, `header_size`,
-            `seed`, `faults`, `classes` and `threads`, and a topology's `bandwidth`, `latency`, `links`, `switch`
-            and `node`.
+            `seed`, `faults`, `classes`, `threads` and `tolerance`, and a topology's `bandwidth`, `latency`, `links`,
+            `switch` and `node`.
 
     Raises:
         InputError: If a setting is unknown or impossible, or the engine cannot simulate it.
@@ -168,6 +169,10 @@ class Network:
         self._address(places.max())
         return self._outbox.exchange(schedule, places, self.launch_overhead(schedule.ranks), self.account)
 
+    def judge_by_completion(self) -> None:
+        """Let `hybrid` be rougher with those of this account's messages that are a small part of a program's time."""
+        self.engine.judge_by_completion(self.account)
+
     def launch_overhead(self, ranks: int) -> int:
         """Return the time from the call of a collective among so many ranks to its first message."""
         return self.servers.node.launch_overhead if ranks > 1 else 0
@@ -231,6 +236,7 @@ class Network:
 
     def offer(self, *jobs: Traffic) -> Traffic:
         """Start the open-loop sources of some jobs, and return them joined, as they run."""
+        require_able(self.engine_name, OPEN_LOOP_NEEDS)
         traffic = started(list(jobs), self.packet_time[: self.fabric.endpoints], self.now)
         self._outbox.offer(traffic)
         return traffic
@@ -252,7 +258,7 @@ class Network:
     def queue_areas(self) -> np.ndarray | None:
         """Return the bytes x picoseconds that have waited for each port up to now, if the engine has queues."""
         depths = self.engine.queue_depths()
-        return None if depths is None else depths["area"] + depths["bytes"] * (self.now - depths["since"]).astype(float)
+        return None if depths is None else queue_areas(depths, self.now)
 
     def awaited_links(self) -> list[str]:
         """Name the links that have packets waiting, if a routing could deadlock. Raises RunError if PFC has."""
@@ -278,6 +284,11 @@ class Network:
     def now(self) -> int:
         """The time in picoseconds."""
         return int(self.env.now)
+
+    @property
+    def stretch(self) -> int:
+        """How many times as fast as the packets' own time the clock runs, which is 1 except on `hybrid`."""
+        return self.engine.stretch
 
     @property
     def fabrics(self) -> dict[int, Fabric]:
@@ -322,6 +333,10 @@ class Network:
     def bytes_injected(self) -> float:
         """Return roughly how much the endpoints have sent."""
         return self.engine.bytes_injected()
+
+    def work(self) -> Work | None:
+        """On `hybrid`, return the bytes that went `as_packets`, were `skipped` and were `looked_up`."""
+        return self.engine.work()
 
     def packet_hops(self) -> int:
         """Count the times that a packet has crossed a switch."""

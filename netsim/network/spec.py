@@ -44,7 +44,8 @@ class NetworkSpec(Settings):
     packet_size: Annotated[Size, _within("1B", "1MiB")] = 4096
     header_size: Annotated[Size, _within("0B", "64KiB")] | None = None
     seed: Index = 1
-    threads: Annotated[Count, Field(le=64)] = used_only(1, "by the `packet` engine")
+    threads: Annotated[Count, Field(le=64)] = used_only(1, "by the `packet` and `hybrid` engines")
+    tolerance: Annotated[Share, Field(ge=0, le=0.2)] = used_only(0.01, "by the `hybrid` engine")
     faults: Faults = Field(default_factory=list)
     classes: Annotated[dict[Label, _OrDefaults], Field(max_length=MAX_CLASSES)] | None = None
 

@@ -47,6 +47,15 @@ class StreamSet:
     gates: Records
     starting_gates: int  # the first gates, counted down once at the start
     reports: int
+    are_messages: bool = False  # each stream is a message with a report of its own, and not part of a schedule
+    delivered: np.ndarray | None = None  # in a set that goes on from an earlier start, the streams that have ended
+
+    def opening(self) -> np.ndarray:
+        """Return the gates to count down at the launch."""
+        if self.delivered is None:
+            return np.arange(self.starting_gates)
+        ended = self.streams[self.delivered]
+        return np.concatenate([np.arange(self.starting_gates), ended["sender_gate"], ended["receiver_gate"]])
 
     def on_account(self, account: int) -> "StreamSet":
         """Return a copy whose traffic is on an account."""
@@ -64,9 +73,9 @@ class StreamSet:
 
 def streams_of_messages(messages: list[tuple[int, int, int, int, int]]) -> StreamSet:
     """Return the set for messages (src, dst, size, channel, account) that start together and report one by one."""
-    streams, gates = np.empty(len(messages), STREAM), np.empty(len(messages) + 1, GATE)
+    streams, gates = np.zeros(len(messages), STREAM), np.zeros(len(messages) + 1, GATE)
     _fill_messages(np.array(messages, np.int64), streams, gates)
-    return StreamSet(streams, gates, starting_gates=1, reports=len(messages))
+    return StreamSet(streams, gates, starting_gates=1, reports=len(messages), are_messages=True)
 
 
 @kernel

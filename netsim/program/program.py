@@ -130,6 +130,13 @@ class Program:
 
         return float(np.array([sent(script) for script in self.scripts])[self.script_of_rank].sum())
 
+    @property
+    def calls(self) -> int:
+        """The sends and collectives of all ranks, without those that are priced."""
+        rows = [script.operations for script in self.scripts]
+        counts = [np.count_nonzero(np.isin(each["kind"], [SEND, COLLECTIVE]) & (each["repeats"] == 0)) for each in rows]
+        return int(np.array(counts)[self.script_of_rank].sum())
+
     def script(self, rank: int) -> Script:
         """Return the script that a rank runs."""
         return self.scripts[self.script_of_rank[rank]]

@@ -1,10 +1,11 @@
 """What every workload shares."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import simpy
@@ -41,6 +42,13 @@ class Outcome:
     job_prefixes: dict[str, str] = field(default_factory=dict)  # what each job's figures start with, by its name
 
 
+class Breadth(NamedTuple):
+    """All ranks together make so many sends and collectives, and the widest of those has so many ranks."""
+
+    calls: float = math.inf  # if unknown
+    widest: int = 0
+
+
 class Workload(ABC):
     """A Workload is ready to run once, on one network."""
 
@@ -54,6 +62,11 @@ class Workload(ABC):
     @abstractmethod
     def rough_bytes(self) -> float:
         """About how much it sends."""
+
+    @property
+    def breadth(self) -> Breadth:
+        """The pieces in which it sends that, which decide how long `hybrid` takes."""
+        return Breadth()
 
     @abstractmethod
     def run(self, network: Network) -> Generator[simpy.Event, Any, Outcome]:

@@ -20,7 +20,7 @@ from netsim.support.settings import Count, Index, Size, one_of, used_only
 from netsim.support.units import seconds
 from netsim.support.watch import peek
 from netsim.topology.spec import TopologySpec
-from netsim.workload.base import Outcome, Workload, WorkloadSpec
+from netsim.workload.base import Breadth, Outcome, Workload, WorkloadSpec
 from netsim.workload.delivery import communication_only
 
 declare(
@@ -78,6 +78,10 @@ class OneCollective(Workload):
     @property
     def rough_bytes(self) -> float:
         return self.iterations * self.collective.rough_bytes
+
+    @property
+    def breadth(self) -> Breadth:
+        return Breadth(self.iterations * self.collective.ranks, self.collective.ranks)
 
     def as_program(self) -> Program:
         collective, builder, ranks = self.collective, ScriptBuilder(), self.collective.ranks

@@ -27,4 +27,4 @@ def wind_down(network: Network) -> Generator[simpy.Event, Any, None]:
                 "in a circle"
             )
         hops = network.packet_hops()
-        yield network.env.timeout(pause)
+        yield network.env.timeout(pause * network.stretch)

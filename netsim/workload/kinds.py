@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from netsim.network.features import Feature, Needs
+from netsim.network.features import OPEN_LOOP_NEEDS, Needs
 from netsim.workload.base import WorkloadSpec
 from netsim.workload.collective import CollectiveSpec
 from netsim.workload.fitted import FittedSpec
@@ -26,7 +26,7 @@ class Kind(NamedTuple):
 
 # `jobs` is a list of any of these, and so is added to them in jobs/spec.py.
 KINDS = {
-    "synthetic": Kind(SyntheticSpec, {Feature.PACKETS: "synthetic traffic"}, as_job=BackgroundSpec),
+    "synthetic": Kind(SyntheticSpec, OPEN_LOOP_NEEDS, as_job=BackgroundSpec),
     "flows": Kind(FlowsSpec),
     "messages": Kind(MessagesSpec),
     "collective": Kind(CollectiveSpec),

@@ -20,7 +20,7 @@ from netsim.support.errors import InputError, located
 from netsim.support.settings import Index, InputPath, Settings, Size, Time
 from netsim.support.units import PS_PER_S, SIZE, TIME, picoseconds
 from netsim.topology.spec import TopologySpec
-from netsim.workload.base import Outcome, Workload, WorkloadSpec
+from netsim.workload.base import Breadth, Outcome, Workload, WorkloadSpec
 from netsim.workload.delivery import communication_only
 
 MAX_MESSAGES = 5_000_000
@@ -101,6 +101,10 @@ class Messages(Workload):
     @property
     def rough_bytes(self) -> float:
         return float(self.table[:, 2].sum(dtype=float))
+
+    @property
+    def breadth(self) -> Breadth:
+        return Breadth(len(self.table))
 
     def doubts(self, network: Network, outcome: Outcome, places: np.ndarray | None = None) -> list[str]:
         """Return the engine's doubts. Without other jobs, latencies are an answer too, so judge by the median one."""

@@ -18,7 +18,7 @@ from netsim.support.settings import used_only
 from netsim.support.units import seconds
 from netsim.support.watch import overrule
 from netsim.topology.spec import TopologySpec
-from netsim.workload.base import Outcome, Workload
+from netsim.workload.base import Breadth, Outcome, Workload
 from netsim.workload.delivery import delivery_metrics
 from netsim.workload.storage.steps import StepsSpec
 
@@ -56,6 +56,11 @@ class PlayedProgram(Workload):
     @property
     def rough_bytes(self) -> float:
         return self.player.program.rough_bytes
+
+    @property
+    def breadth(self) -> Breadth:
+        program = self.player.program
+        return Breadth(program.calls, max(map(len, program.groups), default=0))
 
     def as_program(self) -> Program:
         return self.player.program.with_compute_scaled(self.player.compute_scale)

@@ -11,7 +11,7 @@ from netsim.support.units import NEVER
 US, LINE = 10**6, 100e9
 # 100 Gb/s for 12 us is 150 kB, the network for which NSCC's gains are stated.
 TUNING = Tuning(4096, 4160, 12 * US, 0.0, target_delay=9 * US, bandwidth_delay=150_000.0, backs_off=True)._replace(
-    gain=1 / 256, additive_increase=40e6, hyper_increase=200e6, min_rate=1e9
+    recovery_stages=5, gain=1 / 256, additive_increase=40e6, hyper_increase=200e6, min_rate=1e9
 )
 
 

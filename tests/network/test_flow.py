@@ -21,7 +21,6 @@ import netsim
 from netsim import InputError
 from netsim.collectives.choice import schedule
 from netsim.collectives.operation import Collective, Layout
-from netsim.experiment.execution.plan import make_plan
 
 GB = 10**9
 GB_TIME = 20 * 10**9  # at 400 Gb/s
@@ -158,21 +157,6 @@ def test_small_buffers_and_headers_slow_flows_as_they_do_packets():
     with pytest.warns(UserWarning, match="round trip"):
         flow, packet = (send_all(topology, [(0, 1, 10**8)], header_size=100, engine=e) for e in ("flow", "packet"))
     assert flow.env.now == pytest.approx(packet.env.now, rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "settings", "engine"),
-    [
-        (["1MiB"], {}, "packet"),
-        (["1MiB", "64GiB"], {}, "flow"),
-        (["64GiB"], {"topology.switch.queueing": "fifo"}, "packet"),
-    ],
-)
-def test_auto_picks_one_engine_for_the_whole_experiment(sizes, settings, engine):
-    workload = {"kind": "collective", "op": "all_reduce"}
-    plan = make_plan({"topology": switch(4), "workload": workload, "sweep": {"workload.size": sizes}, **settings})
-    assert {each.spec.engine for each in plan.runs} == {engine}
-    assert plan.engine_note.startswith(f"engine: {engine}, since")
 
 
 def test_synthetic_traffic_is_refused():

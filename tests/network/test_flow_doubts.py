@@ -14,12 +14,6 @@ def test_a_job_that_queues_would_slow_is_warned_of(name, cause):
     assert CONFIRM in warnings_of(record)
 
 
-def test_the_warning_stands_when_auto_chose_flow():
-    (record,) = run_fixture("victim.yaml", engine="auto", **{"workload.jobs.0.size": "512MB"})
-    assert record["engine"] == "flow"
-    assert CONFIRM in warnings_of(record)
-
-
 def test_adaptive_routing_round_a_slow_or_dead_link_is_warned_of():
     warned = {record["case"]: CONFIRM in warnings_of(record) for record in run_fixture("slow-link.yaml", engine="flow")}
     assert warned == {"ok": False, "dead": True, "half": True, "tenth": True}

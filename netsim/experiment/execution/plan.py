@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netsim import catalogue
-from netsim.experiment.execution.engines import check_engine, choose_engine
+from netsim.experiment.execution.engines import Effort, check_engine, choose_engine, effort_of
 from netsim.experiment.execution.simulate import check_network
 from netsim.experiment.spec.run import RunSpec
 from netsim.experiment.spec.sweep import DEFAULT_CASE, Experiment, Point
@@ -60,17 +60,17 @@ def make_plan(source: str | Path | Mapping[str, Any], overrides: Mapping[str, An
     experiment = Experiment(content, folder, overrides)
     with located(path or "experiment"):
         points = list(experiment.points())
-        checked: dict[str, float] = {}  # the packets of each different workload
+        checked: dict[str, Effort] = {}  # of each different workload
         # Each swept value is tried once before any is repeated, so that a bad one is found at once.
         order = _new_values_first(points)
         found = {index: _check(points[index], experiment.folder, checked) for index in tracked(order, "checking")}
-        specs, packets = map(list, zip(*(found[index] for index in range(len(points))), strict=True))
-        specs, engine_note = choose_engine(specs, packets)
+        specs, efforts = map(list, zip(*(found[index] for index in range(len(points))), strict=True))
+        specs, engine_note = choose_engine(specs, efforts)
         hash_of_file = cache(fingerprint.of_file)
         runs = []
-        for point, spec, count in zip(points, specs, packets, strict=True):
+        for point, spec, effort in zip(points, specs, efforts, strict=True):
             with _located_in(point):
-                check_engine(spec, count)
+                check_engine(spec, effort)
             hashes = {file: hash_of_file(file) for file in spec.input_files()}
             identity, written = spec.identity(hashes.__getitem__), written_settings(spec, point.written)
             runs.append(Run(identity, point.case, point.swept, spec, hashes, written, point.warnings))
@@ -104,15 +104,15 @@ def _new_values_first(points: list[Point]) -> list[int]:
     return list(dict.fromkeys([*first.values(), *range(len(points))]))
 
 
-def _check(point: Point, folder: Path, packets: dict[str, float]) -> tuple[RunSpec, float]:
-    """Return a run's settings, and roughly how many packets it sends. Each different workload is read once."""
+def _check(point: Point, folder: Path, efforts: dict[str, Effort]) -> tuple[RunSpec, Effort]:
+    """Return a run's settings, and its effort. Each different workload is read once."""
     with _located_in(point):
         spec = parse(RunSpec, point.settings, folder)
-        key = spec.model_dump_json(exclude={"seed", "engine", "threads", "sample_interval"})
-        if key not in packets:
+        key = spec.model_dump_json(exclude={"seed", "engine", "threads", "tolerance", "sample_interval"})
+        if key not in efforts:
             try:
                 workload = spec.workload.prepare(spec.topology, spec.seed)
-                packets[key] = max(workload.rough_bytes / spec.packet_size, workload.fewest_packets)
+                efforts[key] = effort_of(spec, workload)
             except InputError as error:
                 raise InputError(f"workload.{error}") from None
             with located("routing"):
@@ -128,4 +128,4 @@ def _check(point: Point, folder: Path, packets: dict[str, float]) -> tuple[RunSp
             has_own_sizes = any(getattr(switch, name) is not None for name in _SIZES) or spec.transport.timeout
             if (may_fail or has_own_sizes) and not is_drawn:
                 check_network(spec)
-    return spec, packets[key]
+    return spec, efforts[key]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from netsim.experiment.execution.cluster import run_on_cluster
-from netsim.experiment.execution.engines import compile_once, kernels_for
+from netsim.experiment.execution.compiling import compile_once, kernels_for
 from netsim.experiment.execution.plan import Plan, make_plan
 from netsim.experiment.execution.pool import run_all
 from netsim.experiment.execution.progress import SweepProgress, progress_shown, say

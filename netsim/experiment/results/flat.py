@@ -11,7 +11,7 @@ from netsim.support.metrics import describe
 
 Record = dict[str, Any]
 
-_MEANT_TO_AGREE = ("engine", "threads", "topology.prices", "topology.racks")
+_MEANT_TO_AGREE = ("engine", "threads", "tolerance", "topology.prices", "topology.racks")
 
 
 def flat_sweeps(rows: list[Row], records: list[Record]) -> Iterator[tuple[int, str]]:

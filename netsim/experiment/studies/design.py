@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from netsim import catalogue
-from netsim.experiment.execution.engines import compile_once
+from netsim.experiment.execution.compiling import compile_once
 from netsim.experiment.execution.plan import Plan, make_plan
 from netsim.experiment.execution.runner import execute
 from netsim.experiment.results.results import Results

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import simpy
@@ -14,6 +15,14 @@ from netsim.network.sources import Traffic
 from netsim.network.streams import StreamSet, streams_of_schedule
 from netsim.support.compiled import Records
 from netsim.support.units import NEVER
+
+
+class Work(NamedTuple):
+    """So many bytes of payload went as packets, were skipped since others stood for them, and were looked up."""
+
+    as_packets: float
+    skipped: float
+    looked_up: float
 
 
 class Engine(ABC):
@@ -32,6 +41,14 @@ class Engine(ABC):
         """The time in picoseconds."""
         return int(self.env.now)
 
+    @property
+    def stretch(self) -> int:
+        """How many times as fast as the packets' own time the clock runs at present."""
+        return 1
+
+    def judge_by_completion(self, account: int) -> None:  # noqa: B027
+        """Note that an account's traffic is a program's, whose whole time matters more than that of each message."""
+
     @abstractmethod
     def launch(self, stream_set: StreamSet, first_ticket: int) -> None:
         """Start a set of streams now. Its report i has the ticket first_ticket + i."""
@@ -48,9 +65,9 @@ class Engine(ABC):
         """Return the accounts on which playbooks have messages under way."""
         return set()
 
-    @abstractmethod
     def offer(self, traffic: Traffic) -> None:
-        """Send the packets of these open-loop sources from now on."""
+        """Send the packets of these open-loop sources from now on, if the engine supports them."""
+        raise NotImplementedError
 
     def catch_up(self) -> None:  # noqa: B027
         """Bring the meter up to now."""
@@ -74,6 +91,10 @@ class Engine(ABC):
         """Warn of what the engine leaves out, if that could change a `time` that it found for these endpoints."""
         return []
 
+    def work(self) -> Work | None:
+        """Return how the payload has been dealt with, if the engine has more than one way."""
+        return None
+
     @abstractmethod
     def bytes_injected(self) -> float:
         """Return roughly how much the endpoints have sent. This changes nothing, so it can be called at any time."""
@@ -86,6 +107,6 @@ class Engine(ABC):
     def packet_hops(self) -> int:
         """Count the times that a packet has crossed a switch."""
 
-    @abstractmethod
     def deliveries(self) -> Records:
         """Return every packet delivered up to now, if the engine keeps a log."""
+        raise NotImplementedError

@@ -123,7 +123,7 @@ class CompiledEngine(Engine):
         self._launched.update(dict.fromkeys(range(first_ticket, first_ticket + stream_set.reports), launched))
         self._prepare(launched)
 
-        self._advance(self.now, np.arange(gate, gate + stream_set.starting_gates))
+        self._advance(self.now, gate + stream_set.opening())
         if self._status.reports:
             self._set_alarm(self.now)
         self._run_ahead_soon()
@@ -175,11 +175,15 @@ class CompiledEngine(Engine):
     def _run_ahead_soon(self) -> None:
         if not self._will_run_ahead:
             self._will_run_ahead = True
-            call_at(self.env, self.now, SEND, self._run_ahead)
+            call_at(self.env, int(self.env.now), SEND, self._run_ahead)
+
+    def _horizon(self) -> int:
+        """Return the time up to which the kernels may run."""
+        return int(min(self.env.peek(), MAX_TIME))
 
     def _run_ahead(self) -> None:
         self._will_run_ahead = False
-        next_turn = self._advance(int(min(self.env.peek(), MAX_TIME)))
+        next_turn = self._advance(self._horizon())
         if MAX_TIME < next_turn < NEVER:
             raise RunError(PAST_MAX_TIME)
         self._after_running_ahead(next_turn == NEVER)
@@ -200,7 +204,7 @@ class CompiledEngine(Engine):
             call_at(self.env, when, REPORT, self._alarm)
 
     def _alarm(self) -> None:
-        self._alarms.remove(self.now)
+        self._alarms.remove(int(self.env.now))
         if not self._status.reports:
             self._advance(self.now)
         for ticket in sorted(self.state.reports[: self._status.reports].tolist()):

@@ -22,11 +22,13 @@ class EngineKind(NamedTuple):
         return getattr(import_module(f"netsim.network.engines.{module}"), name)
 
 
-_PACKETS = frozenset({Feature.PACKETS})
+_ALL_PACKETS = frozenset({Feature.PACKETS, Feature.OPEN_LOOP})
+_SOME_PACKETS = frozenset({Feature.PACKETS, Feature.SKIPPING})
 _PLAYBOOKS = frozenset({Feature.PLAYBOOKS})
 ENGINES = {
-    "packet": EngineKind("packet.engine:PacketEngine", "packet.transport_engine:TransportEngine", _PACKETS, True),
-    "simpy": EngineKind("simpy.engine:SimpyEngine", "simpy.transport.engine:TransportEngine", _PACKETS, False),
+    "packet": EngineKind("packet.engine:PacketEngine", "packet.transport_engine:TransportEngine", _ALL_PACKETS, True),
+    "simpy": EngineKind("simpy.engine:SimpyEngine", "simpy.transport.engine:TransportEngine", _ALL_PACKETS, False),
+    "hybrid": EngineKind("hybrid.engine:HybridEngine", "hybrid.engine:HybridEngine", _SOME_PACKETS, True),
     "flow": EngineKind("flow.engine:FlowEngine", "flow.engine:FlowEngine", _PLAYBOOKS, True),
 }
 

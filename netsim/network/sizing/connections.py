@@ -78,6 +78,7 @@ def _tuning(given: TransportSpec, control: CongestionControl, choices: Choices, 
         rates = ("additive_increase", "hyper_increase", "min_rate")
         tuning = tuning._replace(
             gain=given.gain or _GAIN,
+            recovery_stages=pacing.recovery_stages,
             **{key: getattr(given, key) or getattr(pacing, key) for key in intervals},
             **{key: float(getattr(given, key) or max(getattr(pacing, key) * scale.rate, 1000)) for key in rates},  # type: ignore[arg-type]
         )

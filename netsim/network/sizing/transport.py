@@ -9,6 +9,7 @@ from netsim.network.sizing.connections import size_transport
 from netsim.network.sizing.scale import Scale, longest_round_trip
 from netsim.network.sizing.switches import BELOW_A_PACKET, size_switches
 from netsim.network.spec import NetworkSpec
+from netsim.network.switching.flow_controls import DROP
 from netsim.network.switching.queueing import Queueing
 from netsim.network.switching.state import Switching
 from netsim.network.technologies import TECHNOLOGIES
@@ -33,6 +34,7 @@ class Transport(NamedTuple):
     rules: Rules
     endpoints: Records
     switching: Switching
+    may_time_out: bool  # at any time, and not only when a link fails
     remembered: int  # connections of each NIC
     link_loss: np.ndarray  # by port, while its link is up
     buffer: np.ndarray  # by port: the most bytes of a class that can wait because of its link
@@ -75,7 +77,7 @@ def build_transport(
         )
     if 0 < rules.tuning.window < spec.packet_size:
         warnings.append(f"transport.window ({SIZE.format(int(rules.tuning.window))}) {BELOW_A_PACKET}")
-    if choices.reliability == GO_BACK_N and not choices.keeps_order:
+    if discards := choices.reliability == GO_BACK_N and not choices.keeps_order:
         warnings.append(
             "`go_back_n` discards every packet that comes out of order, and here a connection takes several paths; "
             "NICs that do that use `selective`"
@@ -95,6 +97,7 @@ def build_transport(
             flowlet_gap=(spec.routing.gap or _FLOWLET_GAP) if choices.routing.keeps_flowlets else 0,
             seed=spec.seed,
         ),
+        rules.timeout != NEVER and bool(overflow or spec.link_loss or choices.flow_control.number == DROP or discards),
         _remembered(fabric.endpoints, choices),
         outside * (spec.link_loss or 0.0),
         buffer,

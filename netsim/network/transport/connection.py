@@ -17,13 +17,14 @@ MAX_PACKETS = 2**31 - 2
 ENDPOINT = record_type(header="i8", rate="i8", has_transport="?")
 
 CONNECTION = record_type(
-    # These are fixed. The first four are the stream's, which say how large each message is.
+    # Only `hybrid` changes these. The first four are the stream's, which say how large each message is.
     **dict.fromkeys(["bytes", "parts", "first_part", "count"], "i8"),
     **dict.fromkeys(["identity", "src", "dst", "channel", "account", "queue", "header", "reliability"], "i8"),
     pair="i8",  # which of the stream's queue pairs it is
     pairs="i8",
     stride="i8",  # the packets of each message
     total="i8",
+    skipped="i8",  # the packets that `hybrid` has taken out of messages, and which so have no sequence numbers
     starts="i8",  # a place in `words`
     ring="i8",  # likewise
     ring_size="i8",
@@ -98,9 +99,21 @@ def payload_of(rules: Rules, connection: Record, sequence: int) -> int:
     """Return the payload of a packet. Every message has as many, so one that is a byte shorter may end with none."""
     if connection.count == 1 and connection.parts == 1 and connection.pairs == 1:  # for speed: this needs no division
         return min(connection.bytes - sequence * rules.packet_size, rules.packet_size)
-    size = message_size(connection, sequence // connection.stride)
-    own = (size + connection.pairs - 1 - connection.pair) // connection.pairs
-    return max(min(own - sequence % connection.stride * rules.packet_size, rules.packet_size), 0)
+    message, within = divmod(sequence + connection.skipped, connection.stride)
+    own = (message_size(connection, message) + connection.pairs - 1 - connection.pair) // connection.pairs
+    return max(min(own - within * rules.packet_size, rules.packet_size), 0)
+
+
+@inlined
+def messages_before(connection: Record, sequence: int) -> int:
+    """Count the whole messages that come before a packet."""
+    return connection.count if sequence >= connection.total else (sequence + connection.skipped) // connection.stride
+
+
+@inlined
+def begins_message(connection: Record, sequence: int) -> bool:
+    """Tell whether a packet is the first of a message."""
+    return (sequence + connection.skipped) % connection.stride == 0
 
 
 @inlined
@@ -113,11 +126,11 @@ def size_of(rules: Rules, connection: Record, sequence: int) -> int:
 def complete(connections: Records, pair: int, cumulative: int) -> int:
     """Note that one of a stream's connections has got this far. Returns how many more messages are whole for it."""
     own = connections[pair]
-    if cumulative < (own.completed + 1) * own.stride:
+    if cumulative < min((own.completed + 1) * own.stride - own.skipped, own.total):
         return 0
     others = own.count
     for other in range(own.pairs):
         if other != pair:
             others = min(others, connections[other].completed)
-    before, own.completed = min(own.completed, others), min(cumulative // own.stride, own.count)
+    before, own.completed = min(own.completed, others), messages_before(own, cumulative)
     return min(own.completed, others) - before

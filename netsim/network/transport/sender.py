@@ -5,7 +5,7 @@ import numpy as np
 from netsim.network.transport import go_back_n, selective
 from netsim.network.transport.congestion.signal import ACK as ON_ACK
 from netsim.network.transport.congestion.signal import START, TIMER
-from netsim.network.transport.connection import payload_of, size_of
+from netsim.network.transport.connection import begins_message, messages_before, payload_of, size_of
 from netsim.network.transport.header import ACK, DATA
 from netsim.network.transport.memory import recall, remember
 from netsim.network.transport.paths import ONE_HASH, REPS, channel_with, freeze, next_entropy, recycle
@@ -105,9 +105,9 @@ def allow(rules: Rules, connection: Record, words: np.ndarray, messages: int, no
     catch_up(rules, connection, words, now)
     _note_if_waiting(rules, connection, now)
     if connection.pair == 0:
-        for message in range(connection.allowed // connection.stride, messages):
+        for message in range((connection.allowed + connection.skipped) // connection.stride, messages):
             words[connection.starts + message] = now
-    connection.allowed = messages * connection.stride
+    connection.allowed = min(messages * connection.stride - connection.skipped, connection.total)
 
 
 @inlined
@@ -130,7 +130,7 @@ def fill(rules: Rules, connection: Record, packet: Record, now: int) -> bool:
     fills_window = connection.flow.in_flight + size + rules.tuning.wire_size > connection.flow.window
     fills_ring = sequence + 1 == connection.acked + connection.ring_size
     is_urgent = is_repeated and connection.reliability == SELECTIVE
-    packet.wants_ack = is_urgent or fills_window or fills_ring or (sequence + 1) % connection.stride == 0
+    packet.wants_ack = is_urgent or fills_window or fills_ring or begins_message(connection, sequence + 1)
     return is_repeated
 
 
@@ -145,8 +145,8 @@ def on_send(
         if following == connection.total:  # the next message may begin before the last ACK is here
             remember(memories, connection, now)
         # A message that was already waiting begins when the one before it has left.
-        if connection.pair == 0 and following < connection.allowed and following % connection.stride == 0:
-            words[connection.starts + following // connection.stride] = tail_leaves
+        if connection.pair == 0 and following < connection.allowed and begins_message(connection, following):
+            words[connection.starts + messages_before(connection, following)] = tail_leaves
     connection.transmissions += 1
     connection.paced_until = now
     if flow.rate < flow.line_rate:

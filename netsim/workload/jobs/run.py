@@ -11,7 +11,7 @@ from netsim.network import Network
 from netsim.support.errors import RunError
 from netsim.support.metrics import Metric, declare, describe
 from netsim.support.units import NEVER, seconds
-from netsim.workload.base import Outcome, Workload, WorkloadSpec, play
+from netsim.workload.base import Breadth, Outcome, Workload, WorkloadSpec, play
 from netsim.workload.deadlock import wind_down
 from netsim.workload.delivery import declare_account_metrics, delivered_so_far, delivery_metrics
 from netsim.workload.jobs.names import named_metrics
@@ -66,6 +66,11 @@ class Jobs(Workload):
         measured = self._measured
         ranks = sum(len(job.shared.places) for job in measured)
         return sum(job.shared.rough_bytes for job in measured) * (1 + len(self.places) / ranks)
+
+    @property
+    def breadth(self) -> Breadth:
+        each = [job.shared.breadth for job in self.jobs]
+        return Breadth(2 * sum(calls for calls, _ in each), max(widest for _, widest in each))  # each also runs alone
 
     def progress(self, network: Network) -> float:
         return min(network.now / self._expected_end, 0.99)

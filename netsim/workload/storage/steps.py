@@ -21,7 +21,7 @@ from netsim.support.metrics import Metric, declare, describe, time_spent
 from netsim.support.settings import Count, Time
 from netsim.support.units import seconds
 from netsim.topology.spec import TopologySpec
-from netsim.workload.base import Outcome, Workload, WorkloadSpec
+from netsim.workload.base import Breadth, Outcome, Workload, WorkloadSpec
 from netsim.workload.delivery import delivered_so_far, delivery_metrics
 from netsim.workload.storage.checkpoint import CheckpointSpec, save
 from netsim.workload.storage.client import MAX_REQUESTS, MESSAGES_IN_A_RUN, Client, requests_for, require_storage
@@ -132,6 +132,10 @@ class StepsWithStorage(Workload):
     def rough_bytes(self) -> float:
         read = self.samples * self.spec.data.sample_size if self.spec.data else 0
         return sum(self._turns) * self.step.rough_bytes + read + self.checkpoint_bytes
+
+    @property
+    def breadth(self) -> Breadth:
+        return Breadth(widest=self.step.breadth.widest)
 
     def progress(self, network: Network) -> float:
         turns = sum(self._turns) + (1 if self.spec.checkpoint else 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from netsim.experiment.results.measures import classes, congestion, hardware, links
+from netsim.experiment.results.measures import classes, congestion, hardware, links, work
 from netsim.network import Network
 from netsim.workload.base import Outcome
 
@@ -12,4 +12,5 @@ MEASURES: list[Callable[[Network, Outcome], dict[str, Any]]] = [
     congestion.measure,
     hardware.measure,
     links.measure,
+    work.measure,
 ]

@@ -16,10 +16,8 @@ _CAUSES = {
     BY_HOT_SPOT: "traffic shares links with a hot spot or incast, whose queues would hold it up",
     BY_BULK: "short messages share links with bulk traffic, and would wait in its queues",
 }
-UNSETTLED = (
-    "`flow` could not settle how the classes share some links, so their rates may be off. "
-    "Confirm its answer with `engine: packet`"
-)
+_CONFIRM = "Confirm it with `engine: packet` or `hybrid`"
+UNSETTLED = f"`flow` could not settle how the classes share some links, so their rates may be off. {_CONFIRM}"
 
 
 def doubts(model: Model, delays: Records, carried: np.ndarray, time: float, now: int) -> Iterator[str]:
@@ -34,11 +32,11 @@ def doubts(model: Model, delays: Records, carried: np.ndarray, time: float, now:
         if carried[uneven[model.fabric.node] & model.fabric.between_switches].any():
             causes.append("adaptive routing steers round a slow or failed link by the length of its queues")
     for cause in causes:
-        yield f"{cause}; `flow` has no queues, so its answer may be far off. Confirm it with `engine: packet`"
+        yield f"{cause}; `flow` has no queues, so its answer may be far off. {_CONFIRM}"
     if carried[model.fabric.in_network].any() and (unseen := _unseen(model)):
         yield (
             f"`flow` takes the headers of this network, but cannot see its {', '.join(unseen)}, and shares links as "
-            "if they worked perfectly. Confirm its answer with `engine: packet`"
+            f"if they worked perfectly. {_CONFIRM}"
         )
 
 

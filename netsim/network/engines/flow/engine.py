@@ -23,7 +23,6 @@ from netsim.network.meter import LINK_USE
 from netsim.network.model import Model
 from netsim.network.playbook import Play, Playbook
 from netsim.network.schedule import Schedule
-from netsim.network.sources import Traffic
 from netsim.network.streams import GATE, NO_GATE, STREAM, StreamSet
 from netsim.routing.hop import Routes
 from netsim.support.compiled import Records, records
@@ -176,9 +175,6 @@ class FlowEngine(CompiledEngine):
             self._player_status.lacks = NOTHING
             self._supply(lacks)
 
-    def offer(self, traffic: Traffic) -> None:
-        raise InputError("`flow` has no packets, so it cannot run synthetic traffic; use `packet`")
-
     def bytes_injected(self) -> float:
         return float(self.state.payload_sent.sum())
 
@@ -212,9 +208,6 @@ class FlowEngine(CompiledEngine):
 
     def packet_hops(self) -> int:
         return 0
-
-    def deliveries(self) -> Records:
-        raise InputError("`flow` has no packets; use `packet`")
 
 
 def _drop_void_events(state: State) -> None:

@@ -32,10 +32,19 @@ def transmit(state: State, node: int, index: int, now: int) -> int:
 
 
 @inlined
+def size_to_send(state: State, stream: int, message: int) -> int:
+    """Return the bytes of a stream's message that go as packets."""
+    given, progress = state.streams[stream], state.progress[stream]
+    if progress.last_packets and message == given.count - 1:
+        return min(message_size(given, message), progress.last_packets * state.packet_size)
+    return message_size(given, message)
+
+
+@inlined
 def begin_message(state: State, stream: int, time: int) -> None:
     """Make a stream's next message the one that is being sent."""
     progress = state.progress[stream]
-    progress.created, progress.bytes_to_send = time, message_size(state.streams[stream], progress.sent)
+    progress.created, progress.bytes_to_send = time, size_to_send(state, stream, progress.sent)
 
 
 @inlined

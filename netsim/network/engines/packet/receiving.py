@@ -1,11 +1,12 @@
 """What a NIC does with the packets that reach it."""
 
+from netsim.network.engines.packet.injection import size_to_send
 from netsim.network.engines.packet.state import State
 from netsim.network.engines.packet.threads import ARRIVAL_MAIL, post
 from netsim.network.engines.queues import NONE, pop, push, push_event
 from netsim.network.meter import count_in_account, count_open_loop_packet
 from netsim.network.model import packets_in
-from netsim.network.schedule import NO_STREAM, message_size
+from netsim.network.schedule import NO_STREAM
 from netsim.support.compiled import Record, inlined
 from netsim.support.references import by_part
 
@@ -74,9 +75,10 @@ def receive(state: State, index: int, arrival: int, now: int) -> None:
     if packet.stream == NO_STREAM:
         count_open_loop_packet(state.meter, packet, state.packet_size, arrival)
     else:
-        stream, progress = state.streams[packet.stream], state.progress[packet.stream]
+        progress = state.progress[packet.stream]
         if progress.packets_to_receive == 0:
-            progress.packets_to_receive = packets_in(message_size(stream, progress.received), state.packet_size)
+            size = size_to_send(state, packet.stream, progress.received)
+            progress.packets_to_receive = packets_in(size, state.packet_size)
         progress.packets_to_receive -= 1
         if progress.packets_to_receive == 0:
             progress.received += 1

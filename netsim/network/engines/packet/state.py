@@ -77,6 +77,7 @@ PROGRESS = record_type(
     created="i8",
     bytes_to_send="i8",
     packets_to_receive="i8",
+    last_packets="i8",  # of its last message, if `hybrid` has cut that short
     allowed="i4",
     sent="i4",
     received="i4",  # runs ahead of `delivered`, as an arrival is known once the last link starts sending
@@ -86,6 +87,7 @@ PROGRESS = record_type(
     is_open="?",
     release_is_due="?",
 )
+MESSAGE_ARRIVAL = record_type(stream="i8", created="i8", time="i8")
 HEAD = record_type(rank="i8", tie_break="i4", packet="i4", in_port="i4", out_port="i4")
 # With several queues, a head is judged by these fields in their order, up to `lane`.
 CANDIDATE = record_type(
@@ -105,13 +107,14 @@ STATUS = record_type(
     reports="i8",
     report_time="i8",
     logged="i8",
+    arrivals="i8",
     mail="i8",
     window_end="i8",
     first_region="i4",  # those of its own nodes
     last_region="i4",
     failure="i4",
     failed_switch="i4",
-    padding=("i8", 10),
+    padding=("i8", 9),
 )
 
 
@@ -190,6 +193,7 @@ class State(NamedTuple):
     events: Records  # a heap of message arrivals and stream releases
     reports: np.ndarray
     log: Records
+    arrivals: Records  # of messages, for `hybrid` to count on its own clock; otherwise empty
     mail: Records  # [sender, number]
     # Scratch space for one switch.
     agenda: np.ndarray
@@ -346,6 +350,7 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
         events=records(0, EVENT),
         reports=np.zeros(0, np.int64),
         log=records(int(log), DELIVERY),
+        arrivals=records(0, MESSAGE_ARRIVAL),
         mail=records((threads, 0), MAIL),
         agenda=new_agenda(fabric.radix),
         coming=records(

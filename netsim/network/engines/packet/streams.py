@@ -15,7 +15,8 @@ from netsim.support.references import by_part
 
 
 @inlined
-def _reconsider(state: State, stream: int, now: int) -> None:
+def reconsider(state: State, stream: int, now: int) -> None:
+    """See to it that a stream is asked now whether more of its messages may go."""
     progress = state.progress[stream]
     if not progress.release_is_due and progress.allowed < state.streams[stream].count:
         progress.release_is_due = True
@@ -25,23 +26,37 @@ def _reconsider(state: State, stream: int, now: int) -> None:
 @inlined
 def _open(state: State, stream: int, now: int) -> None:
     state.progress[stream].is_open = True
-    _reconsider(state, stream, now)
+    reconsider(state, stream, now)
 
 
 count_down = gate_counter(_open)
 
 
 @inlined
+def _note_arrival(state: State, stream: int, created: int, now: int) -> None:
+    """Leave a message for `hybrid` to count, and stop for that when the list is half full."""
+    status = state.status[0]
+    arrival = state.arrivals[status.arrivals]
+    arrival.stream, arrival.created, arrival.time = stream, created, now
+    status.arrivals += 1
+    if 2 * status.arrivals >= len(state.arrivals):
+        status.room = 0
+
+
+@inlined
 def _message_arrives(state: State, index: int, created: int, now: int) -> None:
     """Count a stream's next message, and let go whatever waited for it."""
     stream, progress = state.streams[index], state.progress[index]
-    count_message(state.meter, stream.dst, message_size(stream, progress.delivered), created, now, 1)
-    if len(state.meter.accounts):
-        count_in_account(state.meter, stream.account, created, now, 1)
+    if len(state.arrivals):
+        _note_arrival(state, index, created, now)
+    else:
+        count_message(state.meter, stream.dst, message_size(stream, progress.delivered), created, now, 1)
+        if len(state.meter.accounts):
+            count_in_account(state.meter, stream.account, created, now, 1)
     progress.delivered += 1
     for follower in stream.leads:
         if follower != NO_STREAM:
-            _reconsider(state, follower, now)
+            reconsider(state, follower, now)
     if progress.delivered == stream.count:
         for gate in (stream.sender_gate, stream.receiver_gate):
             count_down(state, gate, now)

@@ -5,9 +5,6 @@ import math
 from netsim.network.transport.congestion.signal import ACK, NACK, START, TIMER, Signal
 from netsim.support.compiled import inlined
 
-_BYTES_IN_A_STAGE = 10_000_000
-_RECOVERY_STAGES = 5
-
 
 @inlined
 def react(signal: Signal) -> int:
@@ -27,7 +24,7 @@ def react(signal: Signal) -> int:
             flow.timer = signal.now + tuning.increase_interval
     elif signal.kind == ACK and own.notified_at:
         own.bytes += signal.bytes
-        if own.bytes >= _BYTES_IN_A_STAGE:
+        if own.bytes >= signal.tuning.stage_bytes:
             own.bytes, own.byte_stage = 0, own.byte_stage + 1
             _increase(signal)
     return 0
@@ -47,10 +44,10 @@ def _cut(signal: Signal) -> None:
 @inlined
 def _increase(signal: Signal) -> None:
     own = signal.flow.dcqcn
-    both = min(own.timer_stage, own.byte_stage) - _RECOVERY_STAGES
+    both = min(own.timer_stage, own.byte_stage) - signal.tuning.recovery_stages
     if both > 0:
         own.target += both * signal.tuning.hyper_increase
-    elif max(own.timer_stage, own.byte_stage) > _RECOVERY_STAGES:
+    elif max(own.timer_stage, own.byte_stage) > signal.tuning.recovery_stages:
         own.target += signal.tuning.additive_increase
     move_halfway(signal)
 

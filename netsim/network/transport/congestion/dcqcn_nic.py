@@ -60,9 +60,9 @@ def _cut(signal: Signal) -> None:
 @inlined
 def _increase(signal: Signal) -> None:
     flow, own, tuning = signal.flow, signal.flow.dcqcn, signal.tuning
-    if own.timer_stage == 1:
+    if own.timer_stage == tuning.recovery_stages:
         own.target += tuning.additive_increase
-    elif own.timer_stage > 1:
+    elif own.timer_stage > tuning.recovery_stages:
         own.target += tuning.hyper_increase
     move_halfway(signal)
     own.timer_stage += 1

@@ -64,6 +64,8 @@ class Tuning(NamedTuple):
     additive_increase: float = 0.0
     hyper_increase: float = 0.0
     min_rate: float = 0.0
+    recovery_stages: int = 0  # that halve the way to the target rate, before that rises too
+    stage_bytes: int = 10_000_000  # after which the paper's form raises the rate
 
 
 class Signal(NamedTuple):

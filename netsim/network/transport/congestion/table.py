@@ -25,6 +25,7 @@ class Pacing(NamedTuple):
     additive_increase: float
     hyper_increase: float
     min_rate: float
+    recovery_stages: int
 
 
 class CongestionControl(NamedTuple):
@@ -46,13 +47,13 @@ CONGESTION_CONTROLS = {
         dcqcn.react,
         has_window=False,
         marking=Marking(_US, 40 * _US, 0.01),
-        pacing=Pacing(55 * _US, 50 * _US, 55 * _US, 0.001, 0.005, 0.0025),
+        pacing=Pacing(55 * _US, 50 * _US, 55 * _US, 0.001, 0.005, 0.0025, 5),
     ),
     "dcqcn_nic": CongestionControl(
         dcqcn_nic.react,
         has_window=False,
         marking=Marking(32 * _US, 128 * _US, 0.2),
-        pacing=Pacing(_US, 4 * _US, 300 * _US, 0.0002, 0.002, 0.01),
+        pacing=Pacing(_US, 4 * _US, 300 * _US, 0.0002, 0.002, 0.01, 1),
     ),
     "nscc": CongestionControl(nscc.react, follows_delay=True),
 }

@@ -1,0 +1,58 @@
+"""Counts the messages that arrive as they truly are: whole, all of them, and on SimPy's clock."""
+
+from netsim.network.engines.hybrid.clock import Clock, outer_time
+from netsim.network.engines.hybrid.connections import State
+from netsim.network.engines.hybrid.ledger import NOT_BEGUN, Ledger
+from netsim.network.meter import Meter, count_in_account, count_message
+from netsim.network.schedule import message_size
+from netsim.support.compiled import Record, Records, inlined, kernel
+
+_LEAST_SHARE = 1e-9
+
+
+@kernel
+def count_arrivals(state: State, ledger: Ledger, meter: Meter, clock: Clock) -> None:
+    """Empty the packet engine's list of arrivals into the meter, and onto the tape those that are being recorded."""
+    for arrival in state.arrivals[: state.status[0].arrivals]:
+        stream, track = state.streams[arrival.stream], ledger.tracks[arrival.stream]
+        now, is_last = outer_time(clock, arrival.time), track.counted + 1 == stream.count
+        if track.counted == 0 and track.owed.messages == 1:
+            latency = now - (outer_time(clock, arrival.created) if track.owed.began == NOT_BEGUN else track.owed.began)
+        elif is_last and track.is_shortened and track.counted:
+            latency = int(track.latency_sum / track.counted)
+        else:
+            latency = int((arrival.time - arrival.created) / max(1 - track.share_taken, _LEAST_SHARE))
+        # The last message brings with it all that were cut off.
+        messages = ledger.tape[ledger.totals[0].taped]
+        messages.launch, messages.stream = stream.launch, arrival.stream
+        messages.dst, messages.account, messages.created, messages.time = stream.dst, stream.account, now - latency, now
+        messages.count = track.owed.messages if is_last else 1
+        messages.bytes = track.owed.bytes if is_last else message_size(stream, track.counted)
+        _count(meter, messages, 0)
+        ledger.totals[0].taped += track.is_recorded
+        track.owed.messages -= messages.count
+        track.owed.bytes -= messages.bytes
+        track.counted, track.share_taken = track.counted + 1, 0
+        track.latency_sum += latency
+        for endpoint in (stream.src, stream.dst):
+            node = ledger.node_of[endpoint]
+            ledger.last_active[node] = max(ledger.last_active[node], now)
+        if is_last:
+            track.is_live = False
+            ledger.live_streams[stream.account] -= 1
+    state.status[0].arrivals = 0
+
+
+@kernel
+def count_again(meter: Meter, tape: Records, start: int) -> None:
+    """Count recorded messages, whose times are from the start of their episode."""
+    for messages in tape:
+        _count(meter, messages, start)
+
+
+@inlined
+def _count(meter: Meter, messages: Record, start: int) -> None:
+    created, time = start + messages.created, start + messages.time
+    count_message(meter, messages.dst, messages.bytes, created, time, messages.count)
+    if len(meter.accounts):
+        count_in_account(meter, messages.account, created, time, messages.count)

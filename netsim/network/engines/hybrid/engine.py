@@ -1,0 +1,216 @@
+"""Decides for each set that starts whether it is looked up, recorded, or only simulated."""
+
+from collections.abc import Callable
+
+import numpy as np
+import simpy
+
+from netsim.network.engines.base import Engine, Work
+from netsim.network.engines.hybrid.counts import with_counts
+from netsim.network.engines.hybrid.episodes import Episode
+from netsim.network.engines.hybrid.ledger import idle_time
+from netsim.network.engines.hybrid.library import Library
+from netsim.network.engines.hybrid.limits import MOST_SLACK
+from netsim.network.engines.hybrid.parts import Part, RunningSet, joined
+from netsim.network.engines.hybrid.progress import History
+from netsim.network.engines.hybrid.recording import Recording
+from netsim.network.engines.hybrid.replays import Replays
+from netsim.network.engines.hybrid.sets import KnownSets
+from netsim.network.engines.hybrid.stretching import Listeners, StretchingEngine, StretchingTransportEngine
+from netsim.network.engines.instant import LAUNCH, call_at
+from netsim.network.meter import QUEUE_DEPTH
+from netsim.network.model import Model
+from netsim.network.streams import StreamSet
+from netsim.support.compiled import Records, records
+from netsim.support.errors import InputError
+from netsim.support.units import NEVER
+
+_AFTER_ALL_LAUNCHES = LAUNCH + 1
+_BEFORE_A_FAULT = LAUNCH + 2
+# A recording costs about as much as so many packets, and one more for each port of the network.
+_PACKETS_OF_A_RECORDING = 1000
+_RECORDINGS_OF_A_LARGE_PART = 10
+_MOST_MESSAGES = 2**21  # in a recording
+
+
+class HybridEngine(Engine):
+    """This engine keeps count of the sets that can use each link, and so knows which have theirs to themselves."""
+
+    def __init__(self, env: simpy.Environment, model: Model, report: Callable[[int], None], log: bool) -> None:
+        super().__init__(env, model, report, log)
+        if log:
+            raise InputError("`hybrid` skips packets, so it cannot log them; use `packet`")
+        listeners = Listeners(self._report_of_packets, self._take_snapshots, self._add_to_recordings)
+        self._packets = (StretchingTransportEngine if model.transport else StretchingEngine)(
+            env, model, listeners, self.meter
+        )
+        self._sets = KnownSets(model)
+        self._library = Library(model, self._sets.footprints.has_one_path)
+        self._replays = Replays(env, self._packets, self._make_report, self._end_replay)
+        self._recordings: dict[Part, Recording] = {}
+        self._users = np.zeros(model.fabric.ports, np.int64)  # by port, the sets under way that can cross it
+        self._owners = np.full(model.fabric.ports, None)  # and the part that has it to itself
+        self._starting: list[RunningSet] = []
+        self._started: dict[int, RunningSet] = {}  # by ticket
+        self._reported_by_replays: set[int] = set()  # the packets that took over make these reports again
+        self._epoch = self._bytes = 0
+        for moment in model.changes:
+            call_at(env, max(moment, self.now), _BEFORE_A_FAULT, self._begin_epoch)
+
+    @property
+    def stretch(self) -> int:
+        return self._packets.stretch
+
+    def judge_by_completion(self, account: int) -> None:
+        self._packets.ledger.has_slack[account] = True
+
+    def launch(self, stream_set: StreamSet, first_ticket: int) -> None:
+        if not len(stream_set.streams):
+            self._packets.start(stream_set, first_ticket, History(self.now, 0))
+            return
+        if not self._starting:
+            call_at(self.env, self.now, _AFTER_ALL_LAUNCHES, self._start_all)
+        known, tickets = self._sets.recognise(stream_set), range(first_ticket, first_ticket + stream_set.reports)
+        started = RunningSet(stream_set, tickets, known, self.now, self._sets.history_of(known, self.now), set(tickets))
+        self._started.update(dict.fromkeys(tickets, started))
+        self._starting.append(started)
+        self._bytes += known.bytes
+
+    def _start_all(self) -> None:
+        """Start the sets of this instant. Those that go as packets keep the order in which they came."""
+        starting, self._starting = self._starting, []
+        recorded = []
+        for members in joined(starting, len(self._users)):
+            part = Part(members, self._epoch)
+            if self._users[part.ports].any() or self._owners[part.ports].any():
+                self._disturb(part.ports)
+            elif episode := self._library.look_up(part.key, self._suits):
+                self._reserve(part)
+                self._replays.start(part, episode)
+            elif self._is_worth_recording(part):
+                self._reserve(part)
+                recorded.append(part)
+        places = {}
+        for each in starting:
+            self._users[each.known.ports] += 1
+            if not self._replays.has(each.part):
+                places[each] = self._packets.start(
+                    each.stream_set, each.tickets[0], each.history, each.part is not None
+                )
+        for part in recorded:
+            self._recordings[part] = Recording(part, self._packets, [places[each] for each in part.members])
+
+    def _suits(self, episode: Episode) -> bool:
+        """Tell whether an episode would end before the next fault, and is about as fine as a run now would be."""
+        if any(self.now <= moment <= self.now + episode.duration for moment in self.model.changes):
+            return False
+        idle = idle_time(self._packets.ledger, episode.senders, self.now)
+        slack_then, slack_now = (min(1 + each / episode.duration, MOST_SLACK) for each in (episode.idle_before, idle))
+        return slack_then <= 2 * slack_now
+
+    def _is_worth_recording(self, part: Part) -> bool:
+        recordings = part.bytes / self.model.spec.packet_size / (_PACKETS_OF_A_RECORDING + len(self._users))
+        if recordings < 1 / 2 or not self.model.spec.tolerance or part.column("count").sum() > _MOST_MESSAGES:
+            return False
+        return self._library.wants(part.key, is_large=recordings >= _RECORDINGS_OF_A_LARGE_PART)
+
+    def _reserve(self, part: Part) -> None:
+        self._owners[part.ports] = part
+        for each in part.members:
+            each.part = part
+
+    def _release(self, part: Part) -> None:
+        self._owners[part.ports] = None
+        for each in part.members:
+            each.part = None
+
+    def _disturb(self, ports: np.ndarray) -> None:
+        """Give up the recordings on some ports, and let packets take over from the replays there."""
+        for part in filter(None, dict.fromkeys(self._owners[ports].tolist())):
+            self._release(part)
+            if self._recordings.pop(part, None):
+                continue
+            self._library.note_end(part.key, was_interrupted=True)
+            for each, (rest, debts) in zip(part.members, self._replays.interrupt(part), strict=True):
+                if each.unreported:
+                    self._reported_by_replays.update(set(each.tickets) - each.unreported)
+                    self._packets.start(rest, each.tickets[0], History(self.now, 0), debts=debts)
+
+    def _begin_epoch(self) -> None:
+        self._epoch += 1
+        self._disturb(np.arange(len(self._users)))
+
+    def _take_snapshots(self) -> None:
+        for recording in self._recordings.values():
+            recording.look(self.now)
+
+    def _add_to_recordings(self, messages: Records) -> None:
+        for launch in set(messages["launch"].tolist()):
+            if part := self._started[launch].part:
+                self._recordings[part].add_messages(launch, messages[messages["launch"] == launch])
+
+    def _report_of_packets(self, ticket: int) -> None:
+        if ticket in self._reported_by_replays:
+            self._reported_by_replays.remove(ticket)
+            return
+        part = self._started[ticket].part if ticket in self._started else None
+        self._make_report(ticket)
+        if part and self._recordings[part].add_report(self.now, ticket):
+            self._library.add(part.key, self._recordings.pop(part).finish(self.now))
+            self._release(part)
+
+    def _end_replay(self, part: Part) -> None:
+        self._library.note_end(part.key, was_interrupted=False)
+        self._release(part)
+
+    def _make_report(self, ticket: int) -> None:
+        if started := self._started.get(ticket):
+            started.unreported.remove(ticket)
+            if not started.unreported:
+                self._end(started)
+        self.report(ticket)
+
+    def _end(self, started: RunningSet) -> None:
+        for ticket in started.tickets:
+            del self._started[ticket]
+        known = started.known
+        self._users[known.ports] -= 1
+        known.last_run, known.last_end = History(started.history.since, self.now - started.time), self.now
+
+    def catch_up(self) -> None:
+        self._packets.catch_up()
+        self._replays.catch_up()
+
+    def accounts(self) -> tuple[Records, np.ndarray]:
+        self.catch_up()
+        accounts, histograms = super().accounts()
+        if len(accounts):
+            accounts["bytes"] += np.rint(self._packets.counters.payload() + self._replays.payload()).astype(np.int64)
+        return accounts, histograms
+
+    def link_use(self) -> Records:
+        self.catch_up()
+        return with_counts(self._packets.link_use(), self._packets.counters.skipped_at_ports() + self._replays.counts())
+
+    def queue_depths(self) -> Records | None:
+        if (depths := self._packets.queue_depths()) is None:
+            return None
+        areas = (self._packets.counters.at_ports() + self._replays.counts())[:, -1]
+        return records(len(depths), QUEUE_DEPTH, bytes=depths["bytes"], since=self.now, area=areas)
+
+    def last_sends(self) -> np.ndarray:
+        sends = self._packets.last_sends()
+        return np.where(sends < NEVER, self.now + sends - self._packets.now, NEVER)
+
+    def require_no_deadlock(self) -> None:
+        self._packets.require_no_deadlock()
+
+    def work(self) -> Work:
+        looked_up, skipped = float(self._replays.payload().sum()), self._packets.skipped_bytes
+        return Work(max(self._bytes - looked_up - skipped, 0), skipped, looked_up)
+
+    def bytes_injected(self) -> float:
+        return self._packets.bytes_injected() + self._packets.skipped_bytes + self._replays.ended_bytes
+
+    def packet_hops(self) -> int:
+        return self._packets.packet_hops()

@@ -1,0 +1,120 @@
+"""The links that a set's packets can cross. Sets that have none in common cannot contend."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from netsim.network.model import Model
+from netsim.network.packets import PACKET
+from netsim.routing.hop import LOAD, NO_SWITCH, Hop, Routes, shortest_ports
+from netsim.routing.policies.table import Paths
+from netsim.routing.route import choose_port
+from netsim.support.compiled import Records, inlined, kernel, records
+
+_DETOURS = (Paths.BY_AN_INTERMEDIATE, Paths.BY_A_GROUP, Paths.ANY)
+
+
+class _Scratch(NamedTuple):
+    is_found: np.ndarray  # by port
+    found: np.ndarray
+    is_reached: np.ndarray  # by node
+    reached: np.ndarray
+    probe: Records
+    idle_loads: Records
+
+
+def _acks_wait_behind_data(model: Model) -> bool:
+    """Tell whether senders wait for ACKs that share their queues with data."""
+    if not model.transport:
+        return False
+    rules, is_lossy = model.transport.rules, model.spec.choices(model.fabric.switch).flow_control.is_lossy
+    return not is_lossy and bool(rules.tuning.window or rules.tuning.target_delay or rules.users_control)
+
+
+class Footprints:
+    """This finds footprints in one network, in all the states that its faults give it."""
+
+    def __init__(self, model: Model) -> None:
+        fabric, policy = model.fabric, model.spec.routing.policy
+        self._routes = [model.routes, *(routes for _, routes in model.changes.values())]
+        pairs = model.transport.rules.queue_pairs if model.transport else 1
+        self.has_one_path = model.routes.has_one_path and pairs == 1 and not policy.compares_queues
+        self._needs_way_back = _acks_wait_behind_data(model)
+        self._goes_anywhere = policy.paths in _DETOURS or model.routes.may_detour
+        self._between_switches, self._leaf = np.flatnonzero(fabric.between_switches), fabric.neighbour.astype(np.int64)
+        self._peer, self._nodes = fabric.peer, fabric.nodes
+        self._scratch = _Scratch(
+            np.zeros(fabric.ports, bool),
+            np.zeros(fabric.ports, np.int64),
+            np.zeros(fabric.nodes, bool),
+            np.zeros(fabric.nodes, np.int64),
+            records(1, PACKET),
+            records(fabric.ports, LOAD),
+        )
+
+    def of(self, streams: Records) -> np.ndarray:
+        """Return the ports, each once."""
+        if self._needs_way_back:
+            back = streams.copy()
+            back["src"], back["dst"] = streams["dst"], streams["src"]
+            streams = np.concatenate([streams, back], dtype=streams.dtype)
+        if self.has_one_path and len(self._routes) == 1:
+            return self._search(self._routes[0], streams)
+        src, dst = streams["src"], streams["dst"]
+        leaves = self._leaf[src] * self._nodes + self._leaf[dst]
+        ports = [src, self._peer[dst]]
+        if not self._goes_anywhere:
+            # Where streams spread over all shortest ways, those between the same switches have the same.
+            distinct = streams if self.has_one_path else streams[np.unique(leaves, return_index=True)[1]]
+            ports += [self._search(routes, distinct) for routes in self._routes]
+        elif (self._leaf[src] != self._leaf[dst]).any():
+            ports.append(self._between_switches)
+        return np.unique(np.concatenate(ports))
+
+    def _search(self, routes: Routes, streams: Records) -> np.ndarray:
+        return self._scratch.found[: _find_ports(routes, streams, self.has_one_path, self._scratch)].copy()
+
+
+@kernel
+def _find_ports(routes: Routes, streams: Records, has_one_path: bool, scratch: _Scratch) -> int:
+    """List the ports on the streams' ways, and return how many they are."""
+    count, packet, nodes = 0, scratch.probe[0], routes.tables.nodes
+    for stream in streams:
+        count = _add(scratch, nodes[stream.dst].leaf_port + 0, _add(scratch, stream.src + 0, count))
+        packet.src, packet.dst, packet.channel, packet.via = stream.src, stream.dst, stream.channel, NO_SWITCH
+        for dimension in range(1 if has_one_path else max(routes.tables.coordinates.shape[1], 1)):
+            packet.first_dimension, packet.hops = dimension, 0
+            count = _walk(routes, has_one_path, scratch, count)
+    for port in scratch.found[:count]:
+        scratch.is_found[port] = False
+    return count
+
+
+@inlined
+def _walk(routes: Routes, has_one_path: bool, scratch: _Scratch, count: int) -> int:
+    """Add the ports from the probe's first switch to its last, breadth first."""
+    packet, tables = scratch.probe[0], routes.tables
+    scratch.reached[0], last, position, reached = tables.nodes[packet.src].leaf, tables.nodes[packet.dst].leaf, 0, 1
+    while position < reached:
+        hop = Hop(routes, scratch.idle_loads, scratch.reached[position], packet, 0)
+        position += 1
+        if hop.switch == last:
+            continue
+        chosen, packet.hops = choose_port(routes.policy, hop) if has_one_path else 0, 1
+        for port in shortest_ports(hop, last + 0):
+            if port == chosen or not has_one_path:
+                count, onwards = _add(scratch, port + 0, count), tables.links[port].neighbour
+                if not scratch.is_reached[onwards]:
+                    scratch.is_reached[onwards], scratch.reached[reached] = True, onwards
+                    reached += 1
+    for switch in scratch.reached[:reached]:
+        scratch.is_reached[switch] = False
+    return count
+
+
+@inlined
+def _add(scratch: _Scratch, port: int, count: int) -> int:
+    if scratch.is_found[port]:
+        return count
+    scratch.is_found[port], scratch.found[count] = True, port
+    return count + 1

@@ -1,0 +1,58 @@
+"""A part is some sets that start at one instant and are joined by the links that they share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from netsim.network.engines.hybrid.progress import History
+from netsim.network.engines.hybrid.sets import KnownSet
+from netsim.network.streams import StreamSet
+
+
+@dataclass(eq=False, slots=True)
+class RunningSet:
+    """A set was launched at this time, and has these tickets."""
+
+    stream_set: StreamSet
+    tickets: range
+    known: KnownSet
+    time: int
+    history: History
+    unreported: set[int] = field(default_factory=set)
+    part: "Part | None" = None  # while that is being recorded or replayed
+
+
+class Part:
+    """A part is recorded or replayed as a whole. Its streams and its reports are numbered through all its sets."""
+
+    def __init__(self, members: list[RunningSet], epoch: int) -> None:
+        """The epoch counts the times that faults have changed the network."""
+        self.members, self.start = sorted(members, key=lambda each: each.known.key), members[0].time
+        self.key = (epoch, *(each.known.key for each in self.members))
+        self.bytes = sum(each.known.bytes for each in members)
+        self.ports = members[0].known.ports
+        if len(members) > 1:
+            self.ports = np.unique(np.concatenate([each.known.ports for each in members]))
+
+    @cached_property
+    def tickets(self) -> list[int]:
+        """The ticket of each report."""
+        return [ticket for each in self.members for ticket in each.tickets]
+
+    def column(self, name: str) -> np.ndarray:
+        """Return a field of all its streams."""
+        return np.concatenate([each.stream_set.streams[name] for each in self.members])
+
+
+def joined(started: list[RunningSet], ports: int) -> list[list[RunningSet]]:
+    """Divide sets into the most groups that have no port in common."""
+    if len(started) == 1:
+        return [started]
+    groups, last_user = DisjointSet(range(len(started))), np.full(ports, -1)
+    for number, each in enumerate(started):
+        for other in set(last_user[each.known.ports].tolist()) - {-1}:
+            groups.merge(number, other)
+        last_user[each.known.ports] = number
+    return [[started[number] for number in sorted(group)] for group in groups.subsets()]
