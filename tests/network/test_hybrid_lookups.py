@@ -21,7 +21,7 @@ def test_a_repeated_collective_is_simulated_once_and_counted_every_time():
     for name in ("completion_time_s", "bytes_delivered", "latency_mean_s", "latency_p99_s"):
         assert record[name] == pytest.approx(exact[name], rel=1e-9)
     assert hybrid.links(0)["bytes"].equals(packet.links(0)["bytes"])
-    for column in ("bytes_delivered", "endpoint_queue_mean_bytes"):
+    for column in ("bytes_delivered", "fabric_queue_mean_bytes"):
         assert hybrid.series(0)[column].tolist() == pytest.approx(packet.series(0)[column].tolist(), rel=0.03)
 
 
