@@ -93,9 +93,16 @@ def test_a_collective_that_another_job_interrupts_ends_as_on_packets(algorithm, 
 
 
 def test_phases_that_an_interrupted_replay_had_not_begun_are_still_to_do():
-    repeated = {"kind": "collective", "op": "all_to_all", "algorithm": "pairwise", "size": "512kB", "iterations": 6}
-    intruder = {"kind": "messages", "messages": [{"src": 0, "dst": 1, "size": 1}], "start": "50us"}
+    repeated = {"kind": "collective", "op": "all_to_all", "algorithm": "pairwise", "size": "1MB", "iterations": 6}
+    intruder = {"kind": "messages", "messages": [{"src": 0, "dst": 1, "size": 1}], "start": "75us"}
     jobs = {"kind": "jobs", "jobs": [repeated | {"placement": list(range(8))}, intruder | {"placement": [0, 2]}]}
     packet, hybrid = (run_one(switch(8), jobs, **more) for more in ({"engine": "packet"}, UNSTRETCHED))
     assert hybrid["completion_time_s"] == pytest.approx(packet["completion_time_s"], rel=0.01)
     assert hybrid["looked_up_share"] > 0.5
+
+
+def test_nothing_is_looked_up_where_a_loss_can_cost_a_timeout():
+    repeated = {"kind": "collective", "op": "send_recv", "size": "2MB", "iterations": 100}
+    packet, hybrid = (run_one(switch(4), repeated, link_loss=0.0003, engine=each) for each in ("packet", "hybrid"))
+    assert (hybrid["completion_time_s"], hybrid["drops"]) == (packet["completion_time_s"], packet["drops"])
+    assert hybrid["drops"] > 50

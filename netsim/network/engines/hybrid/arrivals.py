@@ -1,7 +1,6 @@
 """Counts the messages that arrive as they truly are: whole, all of them, and on SimPy's clock."""
 
 from netsim.network.engines.hybrid.clock import Clock, outer_time
-from netsim.network.engines.hybrid.connections import State
 from netsim.network.engines.hybrid.ledger import NOT_BEGUN, Ledger
 from netsim.network.meter import Meter, count_in_account, count_message
 from netsim.network.schedule import message_size
@@ -11,10 +10,10 @@ _LEAST_SHARE = 1e-9
 
 
 @kernel
-def count_arrivals(state: State, ledger: Ledger, meter: Meter, clock: Clock) -> None:
-    """Empty the packet engine's list of arrivals into the meter, and onto the tape those that are being recorded."""
-    for arrival in state.arrivals[: state.status[0].arrivals]:
-        stream, track = state.streams[arrival.stream], ledger.tracks[arrival.stream]
+def count_arrivals(arrivals: Records, streams: Records, ledger: Ledger, meter: Meter, clock: Clock) -> None:
+    """Put the packet engine's arrivals on the meter, and those that are being recorded on the tape too."""
+    for arrival in arrivals:
+        stream, track = streams[arrival.stream], ledger.tracks[arrival.stream]
         now, is_last = outer_time(clock, arrival.time), track.counted + 1 == stream.count
         if track.counted == 0 and track.owed.messages == 1:
             latency = now - (outer_time(clock, arrival.created) if track.owed.began == NOT_BEGUN else track.owed.began)
@@ -40,7 +39,6 @@ def count_arrivals(state: State, ledger: Ledger, meter: Meter, clock: Clock) -> 
         if is_last:
             track.is_live = False
             ledger.live_streams[stream.account] -= 1
-    state.status[0].arrivals = 0
 
 
 @kernel

@@ -15,10 +15,14 @@ _KEPT = 2  # packets at the end of a message, which may not be full
 
 
 @inlined
-def _stride(state: State, stream: int) -> int:
+def stride_of(stream: Record, packet_size: int) -> int:
     """Return the packets of a stream's longer messages."""
-    given = state.streams[stream]
-    return packets_in((given.bytes + given.parts - 1) // given.parts, state.packet_size)
+    return packets_in((stream.bytes + stream.parts - 1) // stream.parts, packet_size)
+
+
+@inlined
+def _stride(state: State, stream: int) -> int:
+    return stride_of(state.streams[stream], state.packet_size)
 
 
 @inlined

@@ -1,5 +1,6 @@
 """Decides for each set that starts whether it is looked up, recorded, or only simulated."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,12 +8,12 @@ import simpy
 
 from netsim.network.engines.base import Engine, Work
 from netsim.network.engines.hybrid.counts import with_counts
+from netsim.network.engines.hybrid.enrolment import History
 from netsim.network.engines.hybrid.episodes import Episode
 from netsim.network.engines.hybrid.ledger import idle_time
 from netsim.network.engines.hybrid.library import Library
 from netsim.network.engines.hybrid.limits import MOST_SLACK
 from netsim.network.engines.hybrid.parts import Part, RunningSet, joined
-from netsim.network.engines.hybrid.progress import History
 from netsim.network.engines.hybrid.recording import Recording
 from netsim.network.engines.hybrid.replays import Replays
 from netsim.network.engines.hybrid.sets import KnownSets
@@ -27,9 +28,9 @@ from netsim.support.units import NEVER
 
 _AFTER_ALL_LAUNCHES = LAUNCH + 1
 _BEFORE_A_FAULT = LAUNCH + 2
-# A recording costs about as much as so many packets, and one more for each port of the network.
-_PACKETS_OF_A_RECORDING = 1000
-_RECORDINGS_OF_A_LARGE_PART = 10
+# A part is recorded from so many packets, and half as many more as the network has ports, whose counters it reads.
+_FEWEST_PACKETS = 1500
+_LARGE_PART = 8  # times that, from which the cost of recording does not matter
 _MOST_MESSAGES = 2**21  # in a recording
 
 
@@ -51,9 +52,14 @@ class HybridEngine(Engine):
         self._users = np.zeros(model.fabric.ports, np.int64)  # by port, the sets under way that can cross it
         self._owners = np.full(model.fabric.ports, None)  # and the part that has it to itself
         self._starting: list[RunningSet] = []
-        self._started: dict[int, RunningSet] = {}  # by ticket
+        self._running: dict[int, RunningSet] = {}  # by ticket
+        self._unplaced: dict[RunningSet, None] = {}  # those that are not counted among the users
         self._reported_by_replays: set[int] = set()  # the packets that took over make these reports again
         self._epoch = self._bytes = 0
+        least = (_FEWEST_PACKETS + model.fabric.ports / 2) * model.spec.packet_size
+        # A recording cannot stand for timeouts that strike one run in a hundred.
+        may_record = model.spec.tolerance and not (model.transport and model.transport.may_time_out)
+        self._least_recorded = least if may_record else math.inf
         for moment in model.changes:
             call_at(env, max(moment, self.now), _BEFORE_A_FAULT, self._begin_epoch)
 
@@ -65,20 +71,28 @@ class HybridEngine(Engine):
         self._packets.ledger.has_slack[account] = True
 
     def launch(self, stream_set: StreamSet, first_ticket: int) -> None:
-        if not len(stream_set.streams):
-            self._packets.start(stream_set, first_ticket, History(self.now, 0))
-            return
-        if not self._starting:
-            call_at(self.env, self.now, _AFTER_ALL_LAUNCHES, self._start_all)
-        known, tickets = self._sets.recognise(stream_set), range(first_ticket, first_ticket + stream_set.reports)
-        started = RunningSet(stream_set, tickets, known, self.now, self._sets.history_of(known, self.now), set(tickets))
-        self._started.update(dict.fromkeys(tickets, started))
-        self._starting.append(started)
-        self._bytes += known.bytes
+        size = sum(stream_set.streams["total_bytes"].tolist())
+        running = RunningSet(stream_set, range(first_ticket, first_ticket + stream_set.reports), size, self.now)
+        self._running.update(dict.fromkeys(running.tickets, running))
+        self._bytes += size
+        may_matter = self._starting or self._recordings or self._replays.any() or size >= self._least_recorded
+        if may_matter and len(stream_set.streams):
+            if not self._starting:
+                call_at(self.env, self.now, _AFTER_ALL_LAUNCHES, self._start_all)
+            self._starting.append(running)
+        else:
+            # Finding its links would cost more than its packets, so that waits until another set needs to know.
+            self._unplaced[running] = None
+            self._packets.start(stream_set, first_ticket, History(running.time, 0))
 
     def _start_all(self) -> None:
         """Start the sets of this instant. Those that go as packets keep the order in which they came."""
         starting, self._starting = self._starting, []
+        for each in [*self._unplaced, *starting]:
+            each.known = self._sets.recognise(each.stream_set)
+        for each in self._unplaced:
+            self._users[each.known.ports] += 1
+        self._unplaced.clear()
         recorded = []
         for members in joined(starting, len(self._users)):
             part = Part(members, self._epoch)
@@ -94,9 +108,8 @@ class HybridEngine(Engine):
         for each in starting:
             self._users[each.known.ports] += 1
             if not self._replays.has(each.part):
-                places[each] = self._packets.start(
-                    each.stream_set, each.tickets[0], each.history, each.part is not None
-                )
+                each.history = self._sets.history_of(each.known, each.time)
+                places[each] = self._packets.start(each.stream_set, each.tickets[0], each.history, bool(each.part))
         for part in recorded:
             self._recordings[part] = Recording(part, self._packets, [places[each] for each in part.members])
 
@@ -109,10 +122,9 @@ class HybridEngine(Engine):
         return slack_then <= 2 * slack_now
 
     def _is_worth_recording(self, part: Part) -> bool:
-        recordings = part.bytes / self.model.spec.packet_size / (_PACKETS_OF_A_RECORDING + len(self._users))
-        if recordings < 1 / 2 or not self.model.spec.tolerance or part.column("count").sum() > _MOST_MESSAGES:
+        if part.bytes < self._least_recorded or part.column("count").sum() > _MOST_MESSAGES:
             return False
-        return self._library.wants(part.key, is_large=recordings >= _RECORDINGS_OF_A_LARGE_PART)
+        return self._library.wants(part.key, is_large=part.bytes >= _LARGE_PART * self._least_recorded)
 
     def _reserve(self, part: Part) -> None:
         self._owners[part.ports] = part
@@ -146,14 +158,14 @@ class HybridEngine(Engine):
 
     def _add_to_recordings(self, messages: Records) -> None:
         for launch in set(messages["launch"].tolist()):
-            if part := self._started[launch].part:
+            if part := self._running[launch].part:
                 self._recordings[part].add_messages(launch, messages[messages["launch"] == launch])
 
     def _report_of_packets(self, ticket: int) -> None:
         if ticket in self._reported_by_replays:
             self._reported_by_replays.remove(ticket)
             return
-        part = self._started[ticket].part if ticket in self._started else None
+        part = self._running[ticket].part
         self._make_report(ticket)
         if part and self._recordings[part].add_report(self.now, ticket):
             self._library.add(part.key, self._recordings.pop(part).finish(self.now))
@@ -164,18 +176,21 @@ class HybridEngine(Engine):
         self._release(part)
 
     def _make_report(self, ticket: int) -> None:
-        if started := self._started.get(ticket):
-            started.unreported.remove(ticket)
-            if not started.unreported:
-                self._end(started)
+        running = self._running[ticket]
+        running.unreported.remove(ticket)
+        if not running.unreported:
+            self._end(running)
         self.report(ticket)
 
-    def _end(self, started: RunningSet) -> None:
-        for ticket in started.tickets:
-            del self._started[ticket]
-        known = started.known
+    def _end(self, running: RunningSet) -> None:
+        for ticket in running.tickets:
+            del self._running[ticket]
+        if running in self._unplaced:
+            del self._unplaced[running]
+            return
+        known, since = running.known, running.history.since if running.history else running.time
         self._users[known.ports] -= 1
-        known.last_run, known.last_end = History(started.history.since, self.now - started.time), self.now
+        known.last_run, known.last_end = History(since, self.now - running.time), self.now
 
     def catch_up(self) -> None:
         self._packets.catch_up()

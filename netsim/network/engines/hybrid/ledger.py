@@ -11,6 +11,7 @@ import numpy as np
 from netsim.network.engines.pools import enlarged
 from netsim.network.model import Model
 from netsim.support.compiled import Records, record_type, records
+from netsim.support.units import PS_PER_S
 from netsim.topology.fabric import Fabric
 
 NOT_BEGUN = -1
@@ -24,6 +25,7 @@ TRACK = record_type(
     latency_sum="f8",
     share_taken="f8",  # out of the message that is under way
     transfer="i4",
+    added_lag="i2",
     is_live="?",
     is_recorded="?",
     is_shortened="?",
@@ -74,6 +76,8 @@ class Ledger(NamedTuple):
     transfers: Records
     remainders: Records  # by stream, and then by queue pair
     pairs: int
+    packet_size: int
+    byte_time: np.ndarray  # by endpoint, in picoseconds
     totals: Records  # one record
     live_streams: np.ndarray  # by account
     tape: Records  # the MESSAGES of recorded streams, until Python takes them
@@ -100,6 +104,8 @@ def new_ledger(model: Model) -> Ledger:
         records(0, TRANSFER),
         records(0, REMAINDER),
         model.transport.rules.queue_pairs if model.transport else 1,
+        model.spec.packet_size,
+        8 * PS_PER_S / fabric.bandwidth[: fabric.endpoints],
         records(1, TOTALS),
         np.zeros(accounts, np.int64),
         records(0, MESSAGES),

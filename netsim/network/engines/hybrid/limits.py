@@ -72,6 +72,7 @@ def judge_transfers(ledger: Ledger, limits: Limits, first: int, last: int, now: 
     """Return what the transfers of some streams allow, and bring their own limits up to now."""
     stretch = phase = least_slack = math.inf
     judged, response = -1, limits.round_trip
+    wait = _longest_wait(ledger, first, last, now)
     for track in ledger.tracks[first:last]:
         if track.is_live and track.transfer != judged:
             judged = track.transfer
@@ -79,7 +80,9 @@ def judge_transfers(ledger: Ledger, limits: Limits, first: int, last: int, now: 
             life = _life(transfer, now)
             slack = min(1 + transfer.idle_before / life, MOST_SLACK)
             stretch = min(
-                stretch, slack * _most_stretch(transfer, limits, life), _most_under_control(transfer, limits, life)
+                stretch,
+                slack * _most_stretch(transfer, limits, life, wait),
+                _most_under_control(transfer, limits, life),
             )
             if transfer.is_filling:
                 transfer.fill_time, stretch = now - transfer.born, 1
@@ -91,6 +94,18 @@ def judge_transfers(ledger: Ledger, limits: Limits, first: int, last: int, now: 
 
 
 @inlined
+def _longest_wait(ledger: Ledger, first: int, last: int, now: int) -> float:
+    """Return the longest time for which any transfer's packets are in flight. A newcomer waits behind them too."""
+    wait = 1.0
+    for track in ledger.tracks[first:last]:
+        if track.is_live:
+            transfer = ledger.transfers[track.transfer]
+            transfer.peak_in_flight = max(transfer.peak_in_flight, transfer.in_flight)
+            wait = max(wait, _life(transfer, now) * transfer.peak_in_flight / transfer.packets)
+    return wait
+
+
+@inlined
 def _life(transfer: Record, now: int) -> float:
     """Estimate how long a transfer takes in all, from its pace so far or from the last time."""
     age, done = now - transfer.born, 1 - (transfer.left - transfer.in_flight) / transfer.packets
@@ -99,10 +114,9 @@ def _life(transfer: Record, now: int) -> float:
 
 
 @inlined
-def _most_stretch(transfer: Record, limits: Limits, life: float) -> float:
+def _most_stretch(transfer: Record, limits: Limits, life: float, wait: float) -> float:
     """Return the stretch that a transfer's latency, queues and packets allow. This also sets its `shrink`."""
-    transfer.peak_in_flight = max(transfer.peak_in_flight, transfer.in_flight)
-    by_queues = transfer.packets / transfer.phases / max(transfer.peak_in_flight, 1) / limits.flights
+    by_queues = life / transfer.phases / wait / limits.flights
     by_latency = life / transfer.phases / limits.time
     by_pipeline = 2 * life / max(transfer.fill_time, 1) / limits.flights
     most = min(by_queues, by_latency, by_pipeline, transfer.packets / transfer.connections / limits.packets)
@@ -115,7 +129,9 @@ def _most_stretch(transfer: Record, limits: Limits, life: float) -> float:
 
 @inlined
 def _most_under_control(transfer: Record, limits: Limits, life: float) -> float:
-    if not (transfer.is_controlled or limits.may_time_out):
-        return math.inf
     phase, repeats = life / transfer.phases, transfer.born - transfer.repeated_since
+    if limits.may_time_out:
+        return phase / limits.controlled_time  # each repeat may have a timeout of its own
+    if not transfer.is_controlled:
+        return math.inf
     return (phase + repeats + transfer.idle_before / transfer.phases) / limits.controlled_time

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from netsim.network.engines.hybrid.progress import History
+from netsim.network.engines.hybrid.enrolment import History
 from netsim.network.engines.hybrid.sets import KnownSet
 from netsim.network.streams import StreamSet
 
@@ -17,11 +17,15 @@ class RunningSet:
 
     stream_set: StreamSet
     tickets: range
-    known: KnownSet
+    bytes: int
     time: int
-    history: History
-    unreported: set[int] = field(default_factory=set)
+    unreported: set[int] = field(init=False)
+    known: KnownSet = field(init=False)  # once that is needed
+    history: History | None = None
     part: "Part | None" = None  # while that is being recorded or replayed
+
+    def __post_init__(self) -> None:
+        self.unreported = set(self.tickets)
 
 
 class Part:
@@ -31,7 +35,7 @@ class Part:
         """The epoch counts the times that faults have changed the network."""
         self.members, self.start = sorted(members, key=lambda each: each.known.key), members[0].time
         self.key = (epoch, *(each.known.key for each in self.members))
-        self.bytes = sum(each.known.bytes for each in members)
+        self.bytes = sum(each.bytes for each in members)
         self.ports = members[0].known.ports
         if len(members) > 1:
             self.ports = np.unique(np.concatenate([each.known.ports for each in members]))

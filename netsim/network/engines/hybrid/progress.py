@@ -1,95 +1,18 @@
 """Follows the true progress of streams, to which each packet that arrives adds as many as it stands for."""
 
 import math
-from typing import NamedTuple
 
 from netsim.network.engines.hybrid.clock import Clock, outer_time
 from netsim.network.engines.hybrid.connections import State, cut_end, is_controlled, shorten_message, to_go
+from netsim.network.engines.hybrid.enrolment import is_downstream
 from netsim.network.engines.hybrid.ledger import NOT_BEGUN, Ledger
 from netsim.network.engines.packet.streams import reconsider
 from netsim.network.schedule import NO_STREAM
-from netsim.support.compiled import Record, Records, inlined, kernel
+from netsim.support.compiled import Record, inlined, kernel
 from netsim.support.references import by_reference
-from netsim.support.units import NEVER, PS_PER_S
 
 _PEAK_KEPT = 0.75  # from one tick to the next
 _TICKS_AHEAD = 1.5  # a stream's end is fixed when it is this near
-
-
-class History(NamedTuple):
-    """The same set has been repeated back to back since a time, and its last run took so long."""
-
-    since: int
-    duration: int
-
-
-class Enrolment(NamedTuple):
-    """These streams have just been put into the pool."""
-
-    first: int
-    streams: int
-    are_messages: bool
-    phases: int
-    time: int
-    is_recorded: bool
-    history: History
-
-
-@kernel
-def enrol(given: State, ledger: Ledger, launch: Enrolment, debts: Records) -> None:
-    """Begin to follow a launch's streams. They owe what they hold, unless there are `debts`."""
-    state = by_reference(given)
-    for index in range(launch.first, launch.first + launch.streams):
-        stream, track = state.streams[index], ledger.tracks[index]
-        track.transfer = index if launch.are_messages else launch.first
-        if track.transfer == index:
-            _begin_transfer(ledger.transfers[index], launch)
-        track.owed.messages, track.owed.bytes, track.owed.began = stream.count, stream.total_bytes, NOT_BEGUN
-        if len(debts):
-            track.owed = debts[index - launch.first]
-        track.counted = track.latency_sum = track.share_taken = 0
-        track.is_live, track.is_recorded, track.is_shortened = stream.count > 0, launch.is_recorded, False
-        if track.is_live:
-            ledger.live_streams[stream.account] += 1
-            _join_transfer(state, ledger, index, launch)
-    for index in range(launch.first, launch.first + launch.streams):
-        ledger.nic_bytes[state.streams[index].src] = 0
-
-
-@inlined
-def _begin_transfer(transfer: Record, launch: Enrolment) -> None:
-    is_whole_set = launch.streams == 1 or not launch.are_messages
-    transfer.born, transfer.idle_before, transfer.phases = launch.time, NEVER, launch.phases
-    transfer.repeated_since, transfer.last_time = launch.history.since, launch.history.duration if is_whole_set else 0
-    transfer.least_time = transfer.packets = transfer.connections = transfer.messages = 0
-    transfer.peak_in_flight = transfer.fill_time = transfer.left = transfer.in_flight = 0
-    transfer.shrink, transfer.is_controlled, transfer.is_filling = 1, False, False
-
-
-@inlined
-def _join_transfer(state: State, ledger: Ledger, index: int, launch: Enrolment) -> None:
-    stream, transfer = state.streams[index], ledger.transfers[ledger.tracks[index].transfer]
-    for pair in range(ledger.pairs):
-        remainder = ledger.remainders[index * ledger.pairs + pair]
-        remainder.unsent, remainder.unarrived = to_go(state, index, pair)
-        remainder.left = remainder.whole = remainder.unarrived
-        remainder.peak_rate = remainder.window = remainder.sent_lately = 0
-        transfer.packets = transfer.left = transfer.packets + remainder.whole
-        transfer.connections += remainder.whole > 0
-    transfer.messages = max(transfer.messages, stream.count)
-    transfer.is_filling |= _is_downstream(stream)
-    last_active = ledger.last_active[ledger.node_of[stream.src]]
-    has_slack = ledger.has_slack[stream.account] and last_active != NOT_BEGUN
-    transfer.idle_before = min(transfer.idle_before, max(launch.time - last_active, 0) if has_slack else 0)
-    ledger.nic_bytes[stream.src] += stream.total_bytes
-    sending = stream.total_bytes if launch.are_messages else ledger.nic_bytes[stream.src]
-    transfer.least_time = max(transfer.least_time, sending * 8.0 * PS_PER_S / state.ports[stream.src].bandwidth)
-
-
-@inlined
-def _is_downstream(stream: Record) -> bool:
-    """Tell whether a stream passes on each of several messages when it has got that very one, as in a tree."""
-    return stream.lag == 0 and stream.follows[0] != NO_STREAM and stream.count > 1
 
 
 @kernel
@@ -110,7 +33,7 @@ def take_survey(given: State, ledger: Ledger, clock: Clock, now: int, interval: 
             transfer.tick, transfer.left, transfer.in_flight, transfer.is_filling = totals.ticks, 0, 0, False
         if track.owed.began == NOT_BEGUN and progress.allowed:
             track.owed.began = outer_time(clock, progress.created)
-        transfer.is_filling |= progress.is_open and progress.allowed == 0 and _is_downstream(state.streams[index])
+        transfer.is_filling |= progress.is_open and progress.allowed == 0 and is_downstream(state.streams[index])
         streams += 1
         for pair in range(ledger.pairs):
             remainder = ledger.remainders[index * ledger.pairs + pair]
@@ -125,7 +48,7 @@ def take_survey(given: State, ledger: Ledger, clock: Clock, now: int, interval: 
             all_arrived, all_in_flight = all_arrived + arrived, all_in_flight + in_flight
     for index in range(len(ledger.tracks)):
         if ledger.tracks[index].is_live and ledger.tracks[index].is_shortened and state.streams[index].lag:
-            _release_if_behind(state, ledger, index, now)
+            _keep_true_lag(state, ledger, index, now)
     return all_arrived, all_in_flight, streams
 
 
@@ -138,15 +61,20 @@ def _share_left(ledger: Ledger, stream: int) -> float:
 
 
 @inlined
-def _release_if_behind(state: State, ledger: Ledger, index: int, now: int) -> None:
-    """After the stretch has changed, a ring's stream may wait for one that is truly ahead. It must not."""
-    stream, leader = state.streams[index], state.streams[index].follows[0]
+def _keep_true_lag(state: State, ledger: Ledger, index: int, now: int) -> None:
+    """Let a ring's stream wait for the one before it only if it is truly ahead of that.
+
+    Their messages stand for different amounts once the stretch has changed, so their counts can mislead.
+    """
+    stream, track, leader = state.streams[index], ledger.tracks[index], state.streams[index].follows[0]
     if leader == NO_STREAM or not ledger.tracks[leader].is_live:
         return
-    is_waiting = state.progress[index].delivered >= state.progress[leader].delivered + stream.lag
-    if is_waiting and _share_left(ledger, index) > _share_left(ledger, leader):
-        stream.lag += 1
+    lead = (_share_left(ledger, leader) - _share_left(ledger, index)) * ledger.transfers[track.transfer].messages
+    if lead < 0 and state.progress[index].delivered >= state.progress[leader].delivered + stream.lag:
+        stream.lag, track.added_lag = stream.lag + 1, track.added_lag + 1
         reconsider(state, index, now)
+    elif track.added_lag and lead > 0:
+        stream.lag, track.added_lag = stream.lag - 1, track.added_lag - 1
 
 
 @kernel

@@ -46,10 +46,8 @@ class Recording:
             self._take_snapshot(now)
 
     def _take_snapshot(self, now: int) -> None:
-        left, counts = (
-            (self._left() / self._whole).astype(np.float32),
-            self._packets.counters.at_ports(self._part.ports),
-        )
+        left = (self._left() / self._whole).astype(np.float32)
+        counts = self._packets.counters.at_ports(self._part.ports)
         self.episode.snapshots.append(Snapshot(now - self._part.start, left, counts - self._counts))
 
     def add_messages(self, launch: int, messages: Records) -> None:

@@ -52,6 +52,10 @@ class Replays:
         last_active[episode.nodes] = np.maximum(last_active[episode.nodes], part.start + episode.duration)
         self._await_reports(replay, 0)
 
+    def any(self) -> bool:
+        """Tell whether any part is being replayed."""
+        return bool(self._running)
+
     def has(self, part: Part | None) -> bool:
         """Tell whether a part is being replayed."""
         return part in self._running

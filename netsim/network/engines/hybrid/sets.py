@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netsim.network.engines.hybrid.enrolment import History
 from netsim.network.engines.hybrid.footprints import Footprints
-from netsim.network.engines.hybrid.progress import History
 from netsim.network.model import Model
 from netsim.network.streams import StreamSet
 from netsim.support.units import NEVER
@@ -20,7 +20,6 @@ class KnownSet:
 
     key: bytes
     ports: np.ndarray  # that their data can cross
-    bytes: int
     last_run: History | None = None
     last_end: int = 0
 
@@ -40,8 +39,7 @@ class KnownSets:
         if (key := digest.digest()) not in self._known:
             if len(self._known) >= _MOST_KNOWN:
                 self._known.clear()
-            streams = stream_set.streams
-            self._known[key] = KnownSet(key, self.footprints.of(streams), int(streams["total_bytes"].sum()))
+            self._known[key] = KnownSet(key, self.footprints.of(stream_set.streams))
         return self._known[key]
 
     def history_of(self, known: KnownSet, now: int) -> History:

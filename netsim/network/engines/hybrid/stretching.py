@@ -14,10 +14,11 @@ from netsim.network.engines.driver import Fields, Launched
 from netsim.network.engines.hybrid.arrivals import count_arrivals
 from netsim.network.engines.hybrid.clock import Clock, inner_time, outer_time
 from netsim.network.engines.hybrid.counters import TrueCounters
+from netsim.network.engines.hybrid.enrolment import Enrolment, History, enrol
 from netsim.network.engines.hybrid.ledger import MESSAGES, NO_DEBTS, new_ledger, with_streams
 from netsim.network.engines.hybrid.limits import Allowance, judge_transfers, limits_for
 from netsim.network.engines.hybrid.pace import Pace, Survey
-from netsim.network.engines.hybrid.progress import Enrolment, History, enrol, shorten, take_survey
+from netsim.network.engines.hybrid.progress import shorten, take_survey
 from netsim.network.engines.packet.engine import PacketEngine
 from netsim.network.engines.packet.state import MESSAGE_ARRIVAL
 from netsim.network.engines.packet.transport_engine import TransportEngine
@@ -25,13 +26,15 @@ from netsim.network.meter import Meter
 from netsim.network.model import Model
 from netsim.network.streams import StreamSet
 from netsim.network.transport.congestion.timescales import hastened
+from netsim.network.transport.connection import CONNECTION
 from netsim.routing.hop import Routes
-from netsim.support.compiled import Records
+from netsim.support.compiled import Records, records
 from netsim.support.errors import RunError
 from netsim.support.units import MAX_TIME, NEVER, PAST_MAX_TIME
 from netsim.topology.fabric import Fabric
 
-_FIRST_PACKETS = 1000  # of a launch, before its first tick
+_NO_CONNECTIONS = records(0, CONNECTION)
+_FIRST_PACKETS = 2000  # of a launch, before its first tick
 _ARRIVALS_AT_ONCE = 4096
 _TIMEOUTS_AFTER_FAILURE = 2
 
@@ -63,7 +66,8 @@ class StretchingEngine(PacketEngine):
 
     @property
     def now(self) -> int:
-        return inner_time(self._clock, int(self.env.now))
+        inner, outer, stretch = self._clock  # `inner_time` written out, since the driver asks this very often
+        return inner + (int(self.env.now) - outer) // stretch
 
     @property
     def stretch(self) -> int:
@@ -79,7 +83,8 @@ class StretchingEngine(PacketEngine):
     ) -> int:
         """Launch a set, and return the place of its first stream."""
         streams = stream_set.streams
-        self._reserve_arrivals(int(streams["count"].max(initial=1)))
+        if not stream_set.are_messages:
+            self._reserve_arrivals(int(streams["count"].max(initial=1)))
         self.counters.add_launch(streams)
         phases = 1 if stream_set.are_messages else len(stream_set.gates) // stream_set.reports - 1
         self._enrolment = Enrolment(
@@ -96,7 +101,8 @@ class StretchingEngine(PacketEngine):
         if len(self.state.streams) > len(self.ledger.tracks):
             self.ledger = with_streams(self.ledger, len(self.state.streams))
         self._enrolment = self._enrolment._replace(first=launched.first_stream)
-        enrol(self.state, self.ledger, self._enrolment, self._debts)
+        connections = self.state.transport.connections if self.state.transport else _NO_CONNECTIONS
+        enrol(self.state.streams, connections, self.ledger, self._enrolment, self._debts)
 
     def _reserve_arrivals(self, messages: int) -> None:
         """One packet can complete all messages of a stream, and they must fit a list that is nearly half full."""
@@ -119,8 +125,11 @@ class StretchingEngine(PacketEngine):
 
     def _run_kernel(self, opening: np.ndarray, limit: int) -> int:
         next_report = super()._run_kernel(opening, limit)
-        if self._status.arrivals:
-            count_arrivals(self.state, self.ledger, self.true_meter, self._clock)
+        if arrivals := self._status.arrivals:
+            count_arrivals(
+                self.state.arrivals[:arrivals], self.state.streams, self.ledger, self.true_meter, self._clock
+            )
+            self._status.arrivals = 0
             if self._totals.taped:
                 self._listeners.on_messages(self.ledger.tape[: self._totals.taped])
                 self._totals.taped = 0

@@ -87,7 +87,7 @@ def release(state: State, stream: int, now: int) -> None:
     """Let a stream send the messages that are ready. Its NIC must have been run up to now."""
     progress, node = state.progress[stream], state.streams[stream].src
     was_idle = progress.sent == progress.allowed
-    progress.allowed, progress.release_is_due = _messages_ready(state, stream), False
+    progress.allowed, progress.release_is_due = max(progress.allowed, _messages_ready(state, stream)), False
     if was_idle and progress.sent < progress.allowed:
         begin_message(state, stream, now)
         activate(state, stream, now)
