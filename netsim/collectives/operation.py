@@ -114,6 +114,8 @@ class Collective:
     @property
     def rough_bytes(self) -> float:
         """An estimate of the bytes that all ranks together send."""
+        if self.op == "send_recv":
+            return float(self.size * self.ranks)
         copies = {"all_reduce": 2 * self.ranks, "gather": 1, "scatter": 1}.get(self.op, self.ranks)
         return self.size * copies * (self.ranks - 1) / self.ranks
 

@@ -58,6 +58,8 @@ def choose_engine(specs: list[RunSpec], efforts: list[Effort]) -> tuple[list[Run
         _with_engine(spec, engine, effort) if spec.engine == "auto" else spec
         for spec, effort in zip(specs, efforts, strict=True)
     ]
+    if any(given.tolerance != spec.tolerance for given, spec in zip(specs, chosen, strict=True)):
+        reason += f"; runs of under {_HANDOVER * _QUICK_PACKETS:,} packets get a finer tolerance"
     return chosen, f"engine: {engine}, since {reason}"
 
 
