@@ -43,6 +43,14 @@ def kernels_for(spec: RunSpec) -> tuple[str, str]:
     return spec.engine, "queues" if spec.keeps_accounts or _has_own_queues(switch) else ""
 
 
+def _tiny_workload(supports: frozenset[Feature], part: str) -> dict[str, Any]:
+    if Feature.SKIPPING in supports:  # large enough to be stretched, and then looked up
+        return {"kind": "collective", "op": "all_reduce", "size": "40MB", "iterations": 4}
+    if Feature.OPEN_LOOP in supports and part != "transport":
+        return {"kind": "synthetic", "warmup": "1us", "duration": "1us"}
+    return {"kind": "collective", "op": "barrier"}
+
+
 @task("compiling")
 def compile_once(engine: str, say: Callable[[str], None], part: str = "") -> None:
     """Fill the cache with a tiny run, rather than have every worker compile the same code."""
@@ -51,7 +59,7 @@ def compile_once(engine: str, say: Callable[[str], None], part: str = "") -> Non
         say("there is no writable cache folder, so the engine is compiled every time; set NETSIM_CACHE to one")
     elif not (folder / marker).exists():
         say(f"compiling the {engine} engine{_PARTS[part].words}: {_PARTS[part].time}, this once")
-        workload = {"kind": "collective", "op": "all_reduce", "size": "40MB", "iterations": 4}
+        workload = _tiny_workload(ENGINES[engine].supports, part)
         tiny = {"topology": {"kind": "fat_tree", "radix": 2}, "workload": workload, "engine": engine}
         if not simulate(parse(RunSpec, tiny | _PARTS[part].settings)).error:
             with suppress(OSError):
