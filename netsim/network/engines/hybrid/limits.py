@@ -123,7 +123,10 @@ def _most_stretch(transfer: Record, limits: Limits, life: float, wait: float) ->
     if transfer.messages == 1:
         return most
     # Shorter messages keep a ring's steps, but stretch the latency of each. Beyond that, steps are left out.
-    transfer.shrink = max(min(2 * by_queues, by_latency) / transfer.messages, 1)
+    room = min(2 * by_queues, by_latency)
+    if transfer.is_controlled:  # a sender's rate must follow each step's pauses as it would
+        room = min(room, life / transfer.phases / limits.controlled_time * limits.messages)
+    transfer.shrink = max(room / transfer.messages, 1)
     return min(most, transfer.shrink * max(transfer.messages / limits.messages, 1))
 
 
