@@ -10,13 +10,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from test_properties import check
+from test_properties import check, check_hybrid
 
 
 def main(count=2000, first=0):
     verdicts = Counter()
     for seed in range(first, first + count):
         try:
+            if seed % 5 == 0:
+                check_hybrid(seed // 5)
             verdicts["hold" if check(seed) else "were cut apart by their faults"] += 1
         except Exception as error:
             verdicts["FAIL"] += 1

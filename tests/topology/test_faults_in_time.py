@@ -17,7 +17,7 @@ STEP = {"kind": "training", "model": "bert-large", "global_batch": 4}
 def test_a_link_comes_back(speed, lost_ms, ends_by):
     fault = UPLINK | {"speed": speed, "at": "1ms"}
     faults = [fault | {"until": "2ms"}] if ends_by == "until" else [fault, UPLINK | {"speed": 1, "at": "2ms"}]
-    record = run_one(TWO_SPINES, TWO_MESSAGES, routing="spray", faults=faults)
+    record = run_one(TWO_SPINES, TWO_MESSAGES, routing="spray", faults=faults, engine="flow")
     assert record["completion_time_s"] == pytest.approx((20 + lost_ms) / 1e3, rel=1e-4)
 
 
@@ -60,7 +60,7 @@ def test_the_parts_of_a_step_add_up_with_uneven_gpus():
 
 def test_slowing_every_link_does_not_mend_a_dead_one():
     faults = [UPLINK, {"links": "100%", "speed": 0.8, "at": "1ms"}]
-    record = run_one(TWO_SPINES, TWO_MESSAGES, routing="spray", faults=faults)
+    record = run_one(TWO_SPINES, TWO_MESSAGES, routing="spray", faults=faults, engine="flow")
     assert record["completion_time_s"] == pytest.approx((1 + 39 / 0.8) / 1e3, rel=1e-4)
 
 
