@@ -168,3 +168,19 @@ def test_huge_messages_that_outlast_the_measured_job_are_not_taken_for_a_deadloc
     faults = {"switches": ["switch"], "speed": 0.9, "at": "1ms"}
     record = run_one(switch(6), {"kind": "jobs", "jobs": [measured, background]}, engine="hybrid", faults=faults)
     assert record["slowdown_max"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_shortened_messages_have_their_latency_when_queue_pairs_go_at_different_rates(seed):
+    settings = {"technology": "roce", "transport": {"queue_pairs": 4, "congestion_control": "none"}, "seed": seed}
+    record = run_one(THIN, collective("all_gather", "40GB", ranks=8), engine="hybrid", **settings)
+    one_step = netsim.seconds(5 * 10**9 * BYTE_TIME)
+    assert 0.8 * one_step < record["latency_mean_s"] < record["completion_time_s"] / 2
+
+
+@pytest.mark.parametrize("seed", [2, 102, 202, 302, 402])
+def test_no_shortened_message_is_said_to_take_longer_than_the_run(seed):
+    topology = {"kind": "hyperx", "shape": [4, 2], "endpoints_per_switch": 4}
+    workload = collective("all_gather", "857MB", algorithm="ring", ranks=12)
+    record = run_one(topology, workload, routing="adaptive", engine="hybrid", seed=seed)
+    assert record["latency_mean_s"] < record["completion_time_s"] / 5

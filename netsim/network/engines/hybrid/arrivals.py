@@ -6,8 +6,6 @@ from netsim.network.meter import Meter, count_in_account, count_message
 from netsim.network.schedule import message_size
 from netsim.support.compiled import Record, Records, inlined, kernel
 
-_LEAST_SHARE = 1e-9
-
 
 @kernel
 def count_arrivals(arrivals: Records, streams: Records, ledger: Ledger, meter: Meter, clock: Clock) -> None:
@@ -20,7 +18,9 @@ def count_arrivals(arrivals: Records, streams: Records, ledger: Ledger, meter: M
         elif is_last and track.is_shortened and track.counted:
             latency = int(track.latency_sum / track.counted)
         else:
-            latency = int((arrival.time - arrival.created) / max(1 - track.share_taken, _LEAST_SHARE))
+            # What was taken may include some of the next message, if the sender had begun that by then.
+            share_sent = max(1 - track.share_taken, 1 / ledger.transfers[track.transfer].shrink)
+            latency = int((arrival.time - arrival.created) / share_sent)
         # The last message brings with it all that were cut off.
         messages = ledger.tape[ledger.totals[0].taped]
         messages.launch, messages.stream = stream.launch, arrival.stream
