@@ -27,7 +27,9 @@ TOPOLOGIES = {
 
 def measure(topology, faults):
     started, spec = time.perf_counter(), topology_spec(topology)
-    model = build_model(build_fabric(spec.graph(), spec), parse(NetworkSpec, {"routing": "adaptive", "faults": faults}))
+    model = build_model(
+        build_fabric(spec.whole_graph(), spec), parse(NetworkSpec, {"routing": "adaptive", "faults": faults})
+    )
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return f"{model.fabric.counts()['switches']:,} | {time.perf_counter() - started:.0f} s | {peak_mib:,.0f} MiB"
 

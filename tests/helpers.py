@@ -67,6 +67,16 @@ def run_one(topology, workload, **settings):
     return record
 
 
+# The DGX H100 without NCCL's protocols, on which the right values of some fixtures were worked out.
+PLAIN_DGX = {
+    "topology.node.nccl": None,
+    "topology.node.launch_overhead": "6us",
+    "topology.node.nic.latency": "2us",
+    "topology.node.scale_up.latency": "2us",
+    "topology.node.scale_up.efficiency": 0.75,
+}
+
+
 def run_fixture(name, **overrides):
     """Run one of the small experiments in tests/fixtures, and return its records."""
     path = ROOT / "tests" / "fixtures" / "experiments" / name

@@ -1,73 +1,105 @@
-"""The choice of an algorithm for a collective, as NCCL would make it, and the schedule that results."""
+"""The choice of an algorithm, a protocol and channels for a collective, as NCCL would make it."""
 
+from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
-from netsim.collectives.algorithms.ring import RING_OPS
+from pydantic import PlainValidator, ValidationInfo
+
 from netsim.collectives.algorithms.table import ALGORITHMS
-from netsim.collectives.algorithms.tree import depth
+from netsim.collectives.nccl.figures import CHANNEL_BYTES
+from netsim.collectives.nccl.machine import Machine
+from netsim.collectives.nccl.model import candidates, estimates, is_modelled
+from netsim.collectives.nccl.overhead import overhead_of_estimate, overhead_of_sends
 from netsim.collectives.operation import ROOTED, Collective
-from netsim.network.all_to_all import AllToAll, require_few_pairs
+from netsim.collectives.schedules import is_compact, schedule
+from netsim.collectives.users_own import schedule_of_users
+from netsim.network.all_to_all import require_few_pairs
 from netsim.network.schedule import Schedule
-from netsim.support.errors import require_at_most
-from netsim.support.settings import one_of
-from netsim.support.units import PS_PER_S
-from netsim.topology.hardware.spec import Hardware
+from netsim.support import usercode
+from netsim.support.errors import InputError, located, require_at_most
+from netsim.support.settings import choose
 
 MAX_BUNDLED_RANKS = 2**17
-_TREE_BANDWIDTH = 0.92  # of a ring's, in NCCL's tuning model (src/graph/tuning.cc)
 
 
-AlgorithmName = Annotated[str, one_of(["auto", *ALGORITHMS])]
+def _algorithm_name(given: Any, info: ValidationInfo) -> str:
+    return usercode.resolve(given, info) if usercode.names_function(given) else choose(given, ["auto", *ALGORITHMS])
 
 
-def choose_algorithm(collective: Collective, preferred: str, hardware: Hardware) -> str:
-    """Return the `preferred` algorithm if it can do the operation, and otherwise the one that NCCL would choose.
+AlgorithmName = Annotated[str, PlainValidator(_algorithm_name)]
 
-    Raises InputError if that needs a stream for each pair of ranks, and the pairs are too many.
+
+def files_of_algorithm(name: str) -> list[Path]:
+    """List the files of a user's own algorithm. A built-in one has none."""
+    return usercode.files_of(name) if usercode.names_function(name) else []
+
+
+class Choice(NamedTuple):
+    """This is how a collective is run. Its messages start after a `delay`, which stands for NCCL's software."""
+
+    collective: Collective  # with the channels that it uses
+    algorithm: str
+    protocol: str = ""
+    delay: int = 0
+    users_schedule: Schedule | None = None
+
+    @property
+    def schedule(self) -> Schedule:
+        """Its messages."""
+        return self.users_schedule or schedule(self.collective, self.algorithm)
+
+
+def choose_for(collective: Collective, preferred: str, machine: Machine) -> Choice:
+    """Return the choice with the `preferred` algorithm if that can do the operation, and otherwise NCCL's.
+
+    Raises InputError if the machine cannot run the algorithm, if it has too many streams, or if a user's is wrong.
     """
-    if preferred != "auto" and collective.op in ALGORITHMS[preferred].ops:
-        chosen = preferred
-    elif collective.op in ALGORITHMS["tree"].ops and _tree_is_quicker(collective, hardware):
-        chosen = "tree"
-    else:
-        chosen = "ring" if collective.op in RING_OPS else "direct"
-    if _is_compact(collective, chosen):
-        require_at_most(collective.ranks, MAX_BUNDLED_RANKS, "ranks in one all_to_all", "use fewer ranks")
-    elif chosen in ("direct", "pairwise") and collective.op not in (*ROOTED, "send_recv"):
-        require_few_pairs(collective.ranks)
-    return chosen
+    if not usercode.names_function(preferred):
+        return _built_in(collective, preferred, machine)
+    if not (own := schedule_of_users(collective, preferred)):
+        return _built_in(collective, "auto", machine)
+    costs = overhead_of_sends(collective, own, machine) if machine.protocols else ("", 0)
+    return Choice(collective, preferred.rpartition(":")[2], *costs, own)
 
 
-def _is_compact(collective: Collective, algorithm: str) -> bool:
-    return (collective.op, algorithm) == ("all_to_all", "direct") and collective.ranks > 1
+def require_possible(op: str, ranks: int, preferred: str, machine: Machine) -> None:
+    """Raise InputError if a built-in algorithm needs hardware that the machine lacks, or too many streams."""
+    if preferred not in ALGORITHMS or op not in ALGORITHMS[preferred].ops:
+        preferred = "ring" if op in ALGORITHMS["ring"].ops else "direct"
+    if ALGORITHMS[preferred].needs_scale_up and not machine.has_scale_up:
+        raise InputError(f"algorithm: {preferred} reduces in a node's own switch; give the node a `scale_up`")
+    with located("ranks"):
+        if is_compact(op, ranks, preferred):
+            require_at_most(ranks, MAX_BUNDLED_RANKS, "ranks in one all_to_all", "use fewer ranks")
+        elif preferred in ("direct", "pairwise") and op not in (*ROOTED, "send_recv"):
+            require_few_pairs(ranks)
 
 
-def _tree_is_quicker(collective: Collective, hardware: Hardware) -> bool:
-    """Tell whether a tree beats a ring, as NCCL does: by latency + size / bandwidth for each.
-
-    A tree has fewer hops, and a ring more bandwidth.
-    """
-    layout, ranks, node = collective.layout, collective.ranks, hardware.servers(0).node
-    nodes = len(layout.nodes)
-    bandwidth, latency = node.nic_figures(*hardware.access_link())
-    between = 2 * latency + hardware.switch.latency
-    inside = node.scale_up or node.pcie
-    within = inside.latency if inside else between
-    bandwidth *= layout.channels
-    if inside and ranks > nodes:
-        bandwidth = min(bandwidth, inside.usable)
-    sending = 2 * collective.size * 8 * PS_PER_S / bandwidth
-    ring_time = 2 * ((ranks - nodes) * within + (nodes - 1) * between) + sending * (ranks - 1) / ranks
-    levels = (nodes - 1).bit_length()
-    tree_time = 2 * ((depth(layout) - levels) * within + levels * between) + sending / _TREE_BANDWIDTH
-    return tree_time < ring_time
+@lru_cache(maxsize=1024)
+def _built_in(collective: Collective, preferred: str, machine: Machine) -> Choice:
+    require_possible(collective.op, collective.ranks, preferred, machine)
+    is_able = preferred != "auto" and collective.op in ALGORITHMS[preferred].ops
+    first, *others = [preferred] if is_able else candidates(collective, machine) or ["direct"]
+    if collective.ranks == 1:
+        return Choice(collective, first)
+    if is_modelled(first):
+        return _quickest(collective, [first, *others], machine)
+    if machine.protocols and ALGORITHMS[first].is_nccl:
+        return Choice(collective, first, *overhead_of_sends(collective, schedule(collective, first), machine))
+    return Choice(collective, first)
 
 
-@lru_cache(maxsize=32)
-def schedule(collective: Collective, algorithm: str) -> Schedule:
-    """Return the Schedule of a collective under the named algorithm. With one rank it is empty."""
-    if _is_compact(collective, algorithm):
-        return AllToAll(collective.portions)
-    pieces = ALGORITHMS[algorithm].build(collective) if collective.ranks > 1 else []
-    return Schedule.of(collective.ranks, *pieces)
+def _quickest(collective: Collective, algorithms: list[str], machine: Machine) -> Choice:
+    found = (each for algorithm in algorithms for each in estimates(collective, algorithm, machine.as_nccl_sees_it()))
+    best = min(found, key=lambda each: each.time(collective.size))
+    if not best.protocol:
+        return Choice(collective, best.algorithm)
+    least = CHANNEL_BYTES[best.protocol] * (
+        collective.ranks if (best.algorithm, best.protocol) == ("ring", "ll") else 1
+    )
+    layout = replace(collective.layout, channels=min(collective.layout.channels, max(collective.size // least, 1)))
+    (real,) = (each for each in estimates(collective, best.algorithm, machine) if each.protocol == best.protocol)
+    delay = overhead_of_estimate(collective, real, machine)
+    return Choice(replace(collective, layout=layout), best.algorithm, best.protocol, delay)

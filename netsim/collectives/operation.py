@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netsim.network.all_to_all import Portions
 from netsim.topology.hardware.node import Servers
-from netsim.topology.wiring import Wiring, nic_of
 
 # Trace files store a place in this list, so add only to its end.
 OPS = (
@@ -32,12 +31,15 @@ class Layout:
 
     node_of_rank: tuple[int, ...]  # numbered in order of appearance
     channels: int = 1  # one for each NIC that the group has in every node
+    stripes: int = 1  # the planes' ports over which a GPU cuts a message
 
     @classmethod
     def of(cls, places: np.ndarray, servers: Servers) -> "Layout":
         """Return the layout of a group whose ranks are at these places."""
         wiring, places = servers.wiring, np.asarray(places, np.int64)
-        return _layout_of((places - places.min() // wiring.gpus * wiring.gpus).tobytes(), wiring)
+        return _layout_of(
+            (places - places.min() // wiring.gpus * wiring.gpus).tobytes(), wiring.gpus, wiring.nics, wiring.stripes
+        )
 
     @classmethod
     def flat(cls, ranks: int) -> "Layout":
@@ -55,13 +57,15 @@ class Layout:
 
 
 @lru_cache(maxsize=64)
-def _layout_of(packed_places: bytes, wiring: Wiring) -> Layout:
+def _layout_of(packed_places: bytes, gpus: int, nics: int, stripes: int) -> Layout:
     """Thousands of groups lie alike but for their first node, so this is given their places from that node on."""
     places = np.frombuffer(packed_places, np.int64)
-    _, first, server = np.unique(places // wiring.gpus, return_index=True, return_inverse=True)
-    nics = np.unique(np.unique(nic_of(wiring, places, 0)) // wiring.nics, return_counts=True)[1]
-    channels = int(nics.min()) * max(wiring.nics // wiring.gpus, 1) if len(first) > 1 else 1
-    return Layout(tuple(np.argsort(np.argsort(first))[server].tolist()), channels)
+    _, first, server = np.unique(places // gpus, return_index=True, return_inverse=True)
+    node_of_rank = tuple(np.argsort(np.argsort(first))[server].tolist())
+    if len(first) == 1:
+        return Layout(node_of_rank)
+    nics_in_use = np.unique(np.unique(places * nics // gpus) // nics, return_counts=True)[1]
+    return Layout(node_of_rank, int(nics_in_use.min()) * max(nics // gpus, 1), stripes)
 
 
 class Unevenness(NamedTuple):
@@ -72,7 +76,7 @@ class Unevenness(NamedTuple):
     reverse: bool = False
 
 
-def part(size: int, parts: int, index: np.ndarray | int, offset: int = 0) -> dict[str, np.ndarray]:
+def part(size: Any, parts: int, index: np.ndarray | int, offset: Any = 0) -> dict[str, np.ndarray]:
     """Return the `offset` and `size` of one of near-equal parts of a region. The first size % parts are longer."""
     short, longer = divmod(size, parts)
     return {"offset": offset + index * short + np.minimum(index, longer), "size": short + np.less(index, longer)}

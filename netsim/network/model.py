@@ -19,6 +19,7 @@ from netsim.support.units import PS_PER_S, SIZE, TIME
 from netsim.support.watch import overrule
 from netsim.topology.damage import Damage
 from netsim.topology.fabric import Fabric
+from netsim.topology.failover import failover_warnings
 
 MAX_LANES = 200_000_000  # at 20 bytes of memory each
 _SMALLEST_DEFAULT_BUFFER = SIZE.parse("128KiB")
@@ -130,7 +131,7 @@ def build_model(healthy: Fabric, spec: NetworkSpec, jobs: int = 1, keeps_account
     fabric, routes = changes.pop(0)
     on_credits = ~healthy.in_network | (choices.flow_control.number == CREDITS)
     buffer, warnings = _buffers(healthy, spec.wire_size, on_credits, choices.stores)
-    warnings += spec.routing.warnings()
+    warnings += spec.routing.warnings() + failover_warnings(healthy, states)
     queueing = spec.queueing(healthy.switch, healthy.servers.nics)
     with located("topology.switch.queues"):
         lanes = fabric.ports * queueing.all_queues * channels

@@ -24,6 +24,7 @@ from netsim.network.priced import PricedTraffic
 from netsim.network.schedule import Schedule
 from netsim.network.sources import Traffic, started
 from netsim.network.spec import NetworkSpec
+from netsim.network.streams import Message, ends_between
 from netsim.support.compiled import Records
 from netsim.support.errors import InputError, RunError, located
 from netsim.support.pace import time_for_work
@@ -34,6 +35,7 @@ from netsim.topology.fabric import Fabric, build_fabric
 from netsim.topology.files.graphs import with_checked_attributes
 from netsim.topology.hardware.spec import Hardware
 from netsim.topology.kinds import topology_settings, topology_spec
+from netsim.topology.wiring import stripe_of
 
 MAX_CHANNEL = 2**15 - 1
 _REROUTES_AT_ONCE = (
@@ -149,25 +151,29 @@ class Network:
             raise InputError(f"channel {channel!r} does not exist; use 0 to {MAX_CHANNEL}")
         account = self.account if traffic_class is None else self._account_of(traffic_class)
         self._require_valid_time()
-        if src != dst:
-            return self._outbox.send((*self.servers.endpoints(src, dst, channel), _bytes(size), channel, account))
-        count_message_to_self(self.meter, account, _bytes(size), self.now)
-        return self.env.event().succeed()
+        if src == dst:
+            count_message_to_self(self.meter, account, _bytes(size), self.now)
+            return self.env.event().succeed()
+        wiring = self.servers.wiring
+        stripes = (stripe_of(wiring, _bytes(size), channel, stripe) for stripe in range(wiring.stripes))
+        return self._outbox.send(
+            *(Message(part, own, account, *ends_between(wiring, src, dst, own)) for part, own in stripes)
+        )
 
     def send_between_ports(self, src: int, dst: int, size: int | str, channel: int = 0) -> simpy.Event:
         """Send a message between two of the fabric's endpoints, which are not checked."""
         self._require_valid_time()
-        return self._outbox.send((src, dst, _bytes(size), channel, self.account))
+        return self._outbox.send(Message(_bytes(size), channel, self.account, src, dst))
 
-    def exchange(self, schedule: Schedule, places: Sequence[int] | np.ndarray) -> list[simpy.Event]:
-        """Run a whole schedule, with rank i at `places[i]`. Each rank's event fires when its part is done."""
+    def exchange(self, schedule: Schedule, places: Sequence[int] | np.ndarray, delay: int = 0) -> list[simpy.Event]:
+        """Run a whole schedule after a `delay`, with rank i at `places[i]`. Each rank's event fires when it is done."""
         self._require_valid_time()
         places = np.asarray(places, np.int64)
         if len(np.unique(places)) != schedule.ranks or len(places) != schedule.ranks:
             raise InputError(f"a schedule for {schedule.ranks} ranks needs as many different places")
         self._address(places.min())
         self._address(places.max())
-        return self._outbox.exchange(schedule, places, self.launch_overhead(schedule.ranks), self.account)
+        return self._outbox.exchange(schedule, places, self.launch_overhead(schedule.ranks) + delay, self.account)
 
     def judge_by_completion(self) -> None:
         """Let `hybrid` be rougher with those of this account's messages that are a small part of a program's time."""
@@ -175,7 +181,8 @@ class Network:
 
     def launch_overhead(self, ranks: int) -> int:
         """Return the time from the call of a collective among so many ranks to its first message."""
-        return self.servers.node.launch_overhead if ranks > 1 else 0
+        node = self.fabric.hardware.node
+        return node.launch_overhead if node and ranks > 1 else 0
 
     @property
     def takes_playbooks(self) -> bool:
@@ -394,7 +401,7 @@ def _model(topology: nx.Graph | Mapping[str, Any] | str | Path, settings: dict[s
     else:
         given = topology if isinstance(topology, Mapping) else topology_settings(str(topology))
         spec = topology_spec({**given, **hardware})
-        fabric = build_fabric(spec.graph(), spec)
+        fabric = build_fabric(spec.whole_graph(), spec)
     model = build_model(fabric, parse(NetworkSpec, settings))
     for warning in model.warnings:
         warnings.warn(warning, stacklevel=3)

@@ -5,13 +5,13 @@ import simpy
 
 from netsim.network.engines.instant import LAUNCH, call_at
 from netsim.network.engines.table import EngineKind
+from netsim.network.features import Feature
 from netsim.network.model import Model
 from netsim.network.playbook import Playbook
+from netsim.network.relays import with_relay_hops
 from netsim.network.schedule import Schedule
 from netsim.network.sources import Traffic, fall_silent
-from netsim.network.streams import StreamSet, streams_of_messages
-
-Message = tuple[int, int, int, int, int]  # src, dst, size, channel, account
+from netsim.network.streams import Message, StreamSet, streams_of_messages
 
 
 class Outbox:
@@ -23,16 +23,22 @@ class Outbox:
         self._waiting: dict[int, tuple[simpy.Event, int | None]] = {}  # by ticket, each with its account
         self._tickets = 0
         self._messages: list[Message] = []
+        self._reports: list[int] = []  # for each of those, its place among the events and their accounts
         self._events: list[simpy.Event] = []
+        self._accounts: list[int] = []
+        self._servers = model.fabric.servers
+        self._relays_by_streams = Feature.PACKETS in kind.supports and self._servers.may_relay
         self._traffic: Traffic | None = None
         self._is_closed = False
 
-    def send(self, message: Message) -> simpy.Event:
-        """Return an event that fires when a message has arrived."""
+    def send(self, *stripes: Message) -> simpy.Event:
+        """Return an event that fires when all stripes of a message have arrived."""
         if not self._messages:
             call_at(self.env, self.engine.now, LAUNCH, self._launch_messages)
-        self._messages.append(message)
+        self._messages += stripes
+        self._reports += [len(self._events)] * len(stripes)
         self._events.append(self.env.event())
+        self._accounts.append(stripes[0].account)
         return self._events[-1]
 
     def exchange(self, schedule: Schedule, places: np.ndarray, delay: int, account: int) -> list[simpy.Event]:
@@ -65,9 +71,9 @@ class Outbox:
             fall_silent(self._traffic, self.engine.now)
 
     def _launch_messages(self) -> None:
-        messages, events = self._messages, self._events
-        self._messages, self._events = [], []
-        self._launch(streams_of_messages(messages), events, [message[-1] for message in messages])
+        stream_set, events, accounts = streams_of_messages(self._messages, self._reports), self._events, self._accounts
+        self._messages, self._reports, self._events, self._accounts = [], [], [], []
+        self._launch(stream_set, events, accounts)
 
     def _launch_schedule(self, schedule: Schedule, places: np.ndarray, events: list[simpy.Event], account: int) -> None:
         self._launch(self.engine.streams_for(schedule, places, account), events, [account] * len(events))
@@ -80,6 +86,8 @@ class Outbox:
     def _launch(self, stream_set: StreamSet, events: list[simpy.Event], accounts: list[int]) -> None:
         if self._is_closed:
             return
+        if self._relays_by_streams:
+            stream_set = with_relay_hops(stream_set, self._servers.wiring)
         first_ticket = self._tickets
         self._tickets += len(events)
         self._waiting.update(enumerate(zip(events, accounts, strict=True), first_ticket))

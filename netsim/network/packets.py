@@ -2,6 +2,8 @@
 
 from netsim.support.compiled import record_type
 
+RELAY_CHANNEL = -(2**15)  # of a relayed stream's hop across its node, which delivers nothing of its own
+
 PACKET = record_type(
     time="i8",  # when it joined a queue of the switch it is at
     created="i8",

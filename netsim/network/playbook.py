@@ -49,7 +49,6 @@ RANK = record_type(
 )
 MEMBERSHIP = record_type(group="i4", position="i4")
 GROUP = record_type(
-    launch_overhead="i8",
     first_gathering="i8",  # by call
     first_call="i4",
     first_form="i4",
@@ -74,7 +73,7 @@ class Playbook:
     groups: Records
     places: np.ndarray
     calls: np.ndarray  # each call's form, counted from its group's first
-    prices: np.ndarray  # [form, state of the fabric], of the forms that are priced and not sent
+    prices: np.ndarray  # [form, state of the fabric], a form's time if it is priced, and otherwise its delay
     # The room that a play needs.
     joins: int
     lanes: int

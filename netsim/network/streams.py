@@ -7,13 +7,14 @@ and may report to the caller. A schedule has a gate for each rank and phase.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netsim.network.schedule import MAX_FOLLOWED, NO_STREAM, Schedule
 from netsim.support.compiled import Record, Records, inlined, kernel, record_type, records
 from netsim.topology.hardware.node import Servers
+from netsim.topology.wiring import NOT_RELAYED, Wiring, endpoints_between, relayed_end
 
 NO_GATE = NO_REPORT = -1
 NO_BUNDLE = 0
@@ -35,6 +36,9 @@ STREAM = record_type(
     follows=("i4", MAX_FOLLOWED),
     leads=("i4", MAX_FOLLOWED),  # the streams that follow it
     bundle="i4",  # on `flow`, the many pairs of an all-to-all that it stands for
+    # If `src` or `dst` is another GPU's NIC, the endpoints within their nodes of the true sender and receiver.
+    relayed_from="i4",
+    relayed_to="i4",
 )
 GATE = record_type(pending="i4", first_stream="i4", streams="i4", next="i4", report="i8")
 
@@ -66,34 +70,56 @@ class StreamSet:
     def between(self, places: np.ndarray, servers: Servers, account: int) -> "StreamSet":
         """Return such a copy, with ranks turned into endpoints."""
         copy = self.on_account(account)
-        src, dst, channel = (copy.streams[name] for name in ("src", "dst", "channel"))
-        src[:], dst[:] = servers.endpoints(places[src], places[dst], channel)
+        streams = copy.streams
+        ends = ends_between(servers.wiring, places[streams["src"]], places[streams["dst"]], streams["channel"])
+        streams["src"], streams["dst"], streams["relayed_from"], streams["relayed_to"] = ends
         return copy
 
 
-def streams_of_messages(messages: list[tuple[int, int, int, int, int]]) -> StreamSet:
-    """Return the set for messages (src, dst, size, channel, account) that start together and report one by one."""
-    streams, gates = np.zeros(len(messages), STREAM), np.zeros(len(messages) + 1, GATE)
-    _fill_messages(np.array(messages, np.int64), streams, gates)
-    return StreamSet(streams, gates, starting_gates=1, reports=len(messages), are_messages=True)
+@inlined
+def ends_between(wiring: Wiring, src: Any, dst: Any, channel: Any) -> tuple[Any, Any, Any, Any]:
+    """Return `src`, `dst`, `relayed_from` and `relayed_to` for streams between places."""
+    out, into = endpoints_between(wiring, src, dst, channel)
+    return out, into, relayed_end(wiring, src, out), relayed_end(wiring, dst, into)
+
+
+class Message(NamedTuple):
+    """This is a message between two endpoints, or one stripe of it."""
+
+    size: int
+    channel: int
+    account: int
+    src: int
+    dst: int
+    relayed_from: int = NOT_RELAYED
+    relayed_to: int = NOT_RELAYED
+
+
+def streams_of_messages(messages: list[Message], reports: list[int]) -> StreamSet:
+    """Return the set for messages that start together. `reports` numbers them, and stripes share their number."""
+    streams, gates = np.zeros(len(messages), STREAM), np.zeros(reports[-1] + 2, GATE)
+    _fill_messages(np.array(messages, np.int64), np.array(reports, np.int64), streams, gates)
+    return StreamSet(streams, gates, starting_gates=1, reports=reports[-1] + 1, are_messages=True)
 
 
 @kernel
-def _fill_messages(messages: np.ndarray, streams: Records, gates: Records) -> None:
+def _fill_messages(messages: np.ndarray, reports: np.ndarray, streams: Records, gates: Records) -> None:
     """Fill in the streams and gates. This is compiled because most calls have one message, where NumPy is slow."""
     for index in range(len(gates)):
         gate = gates[index]
-        gate.pending, gate.streams = (2, 0) if index else (1, len(messages))
+        gate.pending, gate.streams = (0, 0) if index else (1, len(messages))
         gate.first_stream, gate.next, gate.report = 0, NO_GATE, index - 1
     for index in range(len(messages)):
-        message = messages[index]
-        fill_message(streams[index], message[0], message[1], message[2], message[3], message[4], index + 1)
+        row, stream = messages[index], streams[index]
+        fill_message(stream, row[0], row[1], row[2], reports[index] + 1)
+        stream.src, stream.dst, stream.relayed_from, stream.relayed_to = row[3], row[4], row[5], row[6]
+        gates[reports[index] + 1].pending += 2
 
 
 @inlined
-def fill_message(stream: Record, src: int, dst: int, size: int, channel: int, account: int, gate: int) -> None:
-    """Make a stream one message, whose delivery counts a gate down twice."""
-    stream.src, stream.dst, stream.channel, stream.account = src, dst, channel, account
+def fill_message(stream: Record, size: int, channel: int, account: int, gate: int) -> None:
+    """Make a stream one message, whose delivery counts a gate down twice. Its ends are left to the caller."""
+    stream.channel, stream.account = channel, account
     stream.bytes = stream.total_bytes = size
     stream.lag, stream.parts, stream.first_part, stream.count, stream.bundle = 0, 1, 0, 1, NO_BUNDLE
     stream.sender_gate = stream.receiver_gate = gate

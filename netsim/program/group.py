@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import simpy
 
-from netsim.collectives.choice import choose_algorithm, schedule
+from netsim.collectives.choice import Choice, choose_for
+from netsim.collectives.nccl.machine import Machine
 from netsim.collectives.operation import Collective, Layout, Unevenness
 from netsim.network import Network
 from netsim.network.model import packets_in_stream
 from netsim.network.priced import Charge
-from netsim.network.schedule import Schedule
 from netsim.program.program import Program
 from netsim.support.compiled import Records
 from netsim.support.pace import time_for_work
@@ -29,22 +30,29 @@ class Call(NamedTuple):
 class Group:
     """A Group is the ranks that take part in a collective, at their places in the network."""
 
-    def __init__(self, network: Network, ranks: np.ndarray, places: np.ndarray, algorithm: str) -> None:
-        self.network, self.ranks, self.places, self.algorithm = network, ranks, places[ranks], algorithm
-        self._algorithms: dict[Call, tuple[Collective, str]] = {}
+    def __init__(
+        self, network: Network, ranks: np.ndarray, places: np.ndarray, algorithm: str, machine: Machine
+    ) -> None:
+        self.network, self.ranks, self.places = network, ranks, places[ranks]
+        self._algorithm, self._machine = algorithm, machine
+        self._choices: dict[Call, Choice] = {}
 
     @cached_property
     def layout(self) -> Layout:
         """The way in which the group's ranks are spread over nodes."""
         return Layout.of(self.places, self.network.servers)
 
-    def schedule(self, call: Call) -> Schedule:
-        """Return the schedule of a call, choosing its algorithm the first time that it is made."""
-        if call not in self._algorithms:
+    def choice(self, call: Call) -> Choice:
+        """Return how a call is run, which is chosen the first time that it is made."""
+        if call not in self._choices:
             collective = Collective(call.op, call.size, self.layout, call.root, call.uneven)
-            hardware = self.network.fabric.hardware
-            self._algorithms[call] = collective, choose_algorithm(collective, self.algorithm, hardware)
-        return schedule(*self._algorithms[call])
+            self._choices[call] = choose_for(collective, self._algorithm, self._machine)
+        return self._choices[call]
+
+    def exchange(self, call: Call) -> list[simpy.Event]:
+        """Start a call now, and return an event for each rank."""
+        choice = self.choice(call)
+        return self.network.exchange(choice.schedule, self.places, choice.delay)
 
 
 class Groups:
@@ -52,10 +60,11 @@ class Groups:
 
     def __init__(self, network: Network, program: Program, places: np.ndarray, algorithm: str) -> None:
         self.network, self.prices = network, PriceList(network)
-        self.all = [
-            Group(network.carrying(dimension), ranks, places, algorithm)
-            for ranks, dimension in zip(program.groups, program.group_dimensions(), strict=True)
-        ]
+        self.all: list[Group] = []
+        if program.groups:
+            machine = Machine.of(network.fabric.hardware)
+            for ranks, dimension in zip(program.groups, program.group_dimensions(), strict=True):
+                self.all.append(Group(network.carrying(dimension), ranks, places, algorithm, machine))
 
 
 class PriceList:
@@ -84,7 +93,10 @@ class PriceList:
         """Return the time of one call in each of the fabrics."""
         for fabric, rates in zip(self._fabrics.values(), self.rates(group), strict=True):
             if (call, rates) not in self._prices:
-                self._prices[call, rates] = self.network.time_within_node(group.schedule(call), group.places, fabric)
+                choice = group.choice(call)
+                self._prices[call, rates] = choice.delay + self.network.time_within_node(
+                    choice.schedule, group.places, fabric
+                )
         return [self._prices[call, rates] for rates in self.rates(group)]
 
     def charge(self, group: Group, call: Call, repeats: int) -> int:
@@ -127,7 +139,7 @@ class PriceList:
         self, groups: list[Group], call: Call, time: int, repeats: int
     ) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
         """Return the payload of groups that lie alike, the ports that they cross, and their bytes and busy time."""
-        spec, fabric, scheduled = self.network.settings, self._fabrics[time], groups[0].schedule(call)
+        spec, fabric, scheduled = self.network.settings, self._fabrics[time], groups[0].choice(call).schedule
         streams, sizes = scheduled.streams, scheduled.stream_bytes
         payload = len(groups) * repeats * sum(sizes.tolist())
         if spec.header_size:

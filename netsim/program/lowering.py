@@ -125,7 +125,7 @@ class Lowered:
         memberships = records(program.membership.T.shape, MEMBERSHIP, group=program.membership.T)
         first_forms: dict[Any, int] = {}  # by what the groups that share them have in common
         prices: list[list[int]] = []
-        columns = np.zeros((len(groups), 5), np.int64)
+        columns = np.zeros((len(groups), 4), np.int64)
         for slot, row in enumerate(program.membership):
             for number in tracked(np.unique(row[row != NO_GROUP]).tolist(), "preparing the groups"):
                 group = groups[number]
@@ -137,14 +137,12 @@ class Lowered:
                 if kind not in first_forms:
                     first_forms[kind] = len(prices)
                     prices += [self._prices_of(group, form) for form in calls.forms]
-                delay = self.network.launch_overhead(len(group.ranks))
-                columns[number] = calls.first, calls.length, first_forms[kind], group.network.account, delay
-        first_call, counts, first_form, account, overhead = columns.T
+                columns[number] = calls.first, calls.length, first_forms[kind], group.network.account
+        first_call, counts, first_form, account = columns.T
         sizes = [len(group.ranks) for group in groups]
         rows = records(
             len(groups),
             GROUP,
-            launch_overhead=overhead,
             first_gathering=_firsts(counts),
             first_call=first_call,
             first_form=first_form,
@@ -186,10 +184,14 @@ class Lowered:
         return calls.first, group.layout, self.groups.prices.rates(group) if is_priced else None
 
     def _prices_of(self, group: Group, form: _Form) -> list[int]:
-        return self.groups.prices.of(group, form.call) if form.is_priced else [0] * len(self.network.fabrics)
+        if form.is_priced:
+            return self.groups.prices.of(group, form.call)
+        return [self.network.launch_overhead(len(group.ranks)) + group.choice(form.call).delay] * len(
+            self.network.fabrics
+        )
 
     def _schedule_of(self, group: int, form: int) -> Schedule:
-        return self.groups.all[group].schedule(self._forms[group][form].call)
+        return self.groups.all[group].choice(self._forms[group][form].call).schedule
 
     def _on_charge(self, group: int, form: int, repeats: int, start: int, end: int) -> None:
         self.groups.prices.put_on_account(self.groups.all[group], self._forms[group][form].call, repeats, start, end)

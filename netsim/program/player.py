@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import simpy
 
-from netsim.collectives.choice import choose_algorithm
-from netsim.collectives.operation import OPS, Collective, Layout
+from netsim.collectives.choice import require_possible
+from netsim.collectives.nccl.machine import Machine
+from netsim.collectives.operation import OPS
 from netsim.network import Network
 from netsim.program.breakdown import breakdown
 from netsim.program.compiled import CompiledPlay
@@ -18,7 +19,7 @@ from netsim.program.program import COLLECTIVE, MAX_OPERATIONS, Program, name_ran
 from netsim.program.reference import ReferencePlay
 from netsim.program.summary import Summary
 from netsim.program.timeline import MAX_TIMELINE_OPERATIONS, spaced_ranks
-from netsim.support.errors import located, require_at_most
+from netsim.support.errors import require_at_most
 from netsim.topology.hardware.spec import Hardware
 
 _STUCK_RANKS_SHOWN = 6
@@ -51,15 +52,14 @@ class Player:
         self._lowered: Lowered | None = None
 
     def check(self, hardware: Hardware) -> None:
-        """Raise InputError now for any collective that would be too large to unroll."""
+        """Raise InputError now for any collective that would be too large to unroll, or that the machine cannot run."""
         program, shapes = self.program, set()
         for script, rank in zip(*np.unique(program.script_of_rank, return_index=True), strict=True):
             operations = program.scripts[script].operations
             for op, slot in set(operations[operations["kind"] == COLLECTIVE][["op", "slot"]].tolist()):
                 shapes.add((OPS[op], len(program.groups[program.membership[slot, rank]])))
         for op, ranks in sorted(shapes):
-            with located("ranks"):
-                choose_algorithm(Collective(op, 0, Layout.flat(ranks)), self.algorithm, hardware)
+            require_possible(op, ranks, self.algorithm, Machine.of(hardware))
 
     @property
     def share_done(self) -> float:

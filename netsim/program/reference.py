@@ -264,7 +264,7 @@ class ReferencePlay:
         if script.repeats[index]:
             self._after(self.prices.charge(group, call, script.repeats[index]), self._all_done, members)
         else:
-            for member, event in zip(members, group.network.exchange(group.schedule(call), group.places), strict=True):
+            for member, event in zip(members, group.exchange(call), strict=True):
                 self._when(event, self._done, *member)
 
     def _unevenness(self, members: list[tuple[_Rank, int]]) -> Unevenness | None:

@@ -99,7 +99,9 @@ def _link_figures(hardware: Hardware, link_class: str, bandwidth: object, latenc
     delay = hardware.link_figure(link_class, "latency") if latency is None else check_latency(TIME.parse(latency))
     if link_class != "access" or not hardware.node:
         return rated, rated, delay
-    if bandwidth is None and rated > (cap := hardware.node.pcie_cap(rated)):
-        how = f"has no effect on the NICs beyond {cap / 1e9:g}Gb/s: the node's `pcie` carries no more"
+    node = hardware.servers(0).node
+    if bandwidth is None and rated > (cap := node.pcie_cap(rated)):
+        beyond = f"{cap * hardware.ports_per_nic / 1e9:g}Gb/s"
+        how = f"has no effect on the NICs beyond {beyond}: the node's `pcie` carries no more"
         overrule(hardware.source_of(link_class, "bandwidth"), "bandwidth", how)
-    return rated, *hardware.node.nic_figures(rated, delay)
+    return rated, *node.nic_figures(rated, delay)

@@ -9,10 +9,10 @@ from netsim.support.metrics import Metric, declare
 from netsim.support.settings import letters
 from netsim.support.units import TIME
 from netsim.topology.fabric import Fabric
+from netsim.topology.graph import FIBRE_TIME_PER_M
 from netsim.topology.hardware.prices import PriceFactors, Prices
 
 _LONGEST_IN_ELECTRONICS = TIME.parse("2us")
-_FIBRE_TIME_PER_M = TIME.parse("5ns")  # light in glass goes at two thirds of its speed in a vacuum
 
 
 declare(
@@ -80,7 +80,7 @@ def cost_and_power(fabric: Fabric) -> dict[str, float]:
 def _distance_m(fabric: Fabric) -> np.ndarray:
     """Return, by port, the length of fibre that accounts for a latency too long to be put down to electronics."""
     in_nic = np.where(fabric.between_switches, 0, fabric.servers.node.nic.latency)
-    return (fabric.latency - in_nic - _LONGEST_IN_ELECTRONICS) / _FIBRE_TIME_PER_M
+    return (fabric.latency - in_nic - _LONGEST_IN_ELECTRONICS) / FIBRE_TIME_PER_M
 
 
 def _at_speeds(prices: Prices, name: str, speeds: np.ndarray) -> np.ndarray:

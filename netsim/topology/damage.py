@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from netsim.support.errors import InputError, located, suggest
 from netsim.support.settings import is_index
-from netsim.support.units import NEVER, RATE, TIME
+from netsim.support.units import NEVER, RATE
 from netsim.topology.fabric import Fabric
+from netsim.topology.failover import with_failover
 from netsim.topology.faults import PARTS, Fault
 
 _NAMES_SHOWN = 5
@@ -67,7 +67,7 @@ class Damage:
     def fabrics(self) -> dict[int, Fabric]:
         """Return the fabric from time 0, and from each later time at which it changes.
 
-        Raises InputError if the faults ever partition the network.
+        Raises InputError if the faults ever leave two nodes without a way to each other.
         """
         healthy, states = self.healthy, {}
         for time in self.times("links", "switches"):
@@ -76,9 +76,7 @@ class Damage:
             slowed = np.maximum(np.rint(healthy.bandwidth * speed).astype(np.int64), _SLOWEST_LINK)
             bandwidth = np.where((speed > 0) & (speed < 1), slowed, healthy.bandwidth)
             states[time] = healthy if np.all(speed == 1) else replace(healthy, bandwidth=bandwidth, is_up=speed > 0)
-            if not speed.all():
-                _require_not_partitioned(healthy, states[time], time)
-        return states
+        return with_failover(healthy, states)
 
     @cached_property
     def gpu_speeds(self) -> list[tuple[int, list[float]]]:
@@ -188,26 +186,3 @@ class Damage:
         if not len(spare):
             raise InputError("every switch here has endpoints, which would be cut off; fail `links`")
         return spare
-
-
-def _require_not_partitioned(healthy: Fabric, fabric: Fabric, time: int) -> None:
-    """Raise InputError if endpoints that are joined in the healthy fabric have no path in the damaged one."""
-    before, after = (
-        csgraph.connected_components(each.adjacency())[1][: fabric.endpoints] for each in (healthy, fabric)
-    )
-    # Of what was one part, the largest piece counts as the rest of the network.
-    size = np.bincount(after)[after]
-    rest = np.zeros(before.max() + 1, int)
-    by_size = np.argsort(size, kind="stable")
-    rest[before[by_size]] = after[by_size]
-    cut_off = np.flatnonzero(after != rest[before])
-    if len(cut_off):
-        names = [fabric.name_of(node) for node in cut_off[:_NAMES_SHOWN]]
-        if len(cut_off) > _NAMES_SHOWN:
-            names.append("...")
-        behind = ", ".join(fabric.name_of(node) for node in np.unique(fabric.neighbour[cut_off])[:_NAMES_SHOWN])
-        when = f"at {TIME.format(time)} " if time else ""
-        raise InputError(
-            f"faults: {when}they partition the network, and cut off {len(cut_off):,} endpoints "
-            f"({', '.join(names)}) at {behind}; use fewer (a share also changes with the seed)"
-        )

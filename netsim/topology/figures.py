@@ -10,6 +10,7 @@ from netsim.support.metrics import Metric, declare
 from netsim.support.progress import tracked
 from netsim.topology.cost import cost_and_power
 from netsim.topology.fabric import Fabric, build_fabric
+from netsim.topology.hardware.node import Node
 from netsim.topology.spec import TopologySpec
 
 declare(
@@ -19,13 +20,15 @@ declare(
 
 def figures(spec: TopologySpec) -> dict[str, Any]:
     """Return the size, diameter, bisection bandwidth and cost of the network outside the servers, at nominal rates."""
-    graph = spec.graph()
-    fabric = build_fabric(graph, spec.model_copy(update={"node": None, "storage": None}))
+    graph, node = spec.whole_graph(), spec.node and Node(gpus=spec.node.gpus, nics=spec.node.nics)
+    fabric = build_fabric(graph, spec.model_copy(update={"node": node, "storage": None}))
     servers = spec.servers(fabric.endpoints)
     cables = np.bincount(fabric.link_class) // 2
     return {
         "kind": spec.kind,
-        **spec.sizes(),
+        **spec.whole_sizes(),
+        **({"planes": spec.plane_count} if spec.plane_count > 1 else {}),
+        **({"sites": spec.sites.count} if spec.sites else {}),
         **({"nodes": servers.count, "gpus": spec.places} if spec.node else {}),
         **graph.graph.get("about", {}),
         **fabric.counts(),

@@ -7,7 +7,8 @@ attributes guide routing:
 - a switch's `zone`: routes enter a zone by the shortest way and then stay in it, which keeps the tables small;
 - a switch's `stride`: among n equal ways on, `minimal` takes number (address // stride) % n;
 - an endpoint's `address`, if that is not its number;
-- the graph's `rails`: traffic leaves a node on its destination's rail; with `in_parts`, rails need not be joined;
+- the graph's `rails`: traffic leaves a node on its destination's rail;
+- the graph's `in_parts`: its rails or planes need not be joined;
 - the graph's `lattice`: its family and shape, if its switches have coordinates, with the first changing fastest;
 - a cable's `stage`: a packet changes to the next virtual channel unless the stage rises (docs/model.md).
 """
@@ -21,6 +22,7 @@ from netsim.support.errors import InputError, require_at_most
 
 MAX_ENDPOINTS = 262_144
 MAX_CABLES = 2_000_000
+FIBRE_TIME_PER_M = 5_000  # picoseconds; light in glass goes at two thirds of its speed in a vacuum
 
 
 def require_buildable(endpoints: int, cables: int) -> None:

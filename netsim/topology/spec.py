@@ -2,20 +2,27 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import networkx as nx
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from netsim.support.errors import suggest
-from netsim.support.settings import KeyProblem
+from netsim.support.settings import Count, KeyProblem
+from netsim.topology.copies import Sites, as_planes, as_sites
+from netsim.topology.hardware.node import Servers
 from netsim.topology.hardware.spec import Hardware
 
 
 class TopologySpec(Hardware):
-    """A TopologySpec describes a network. A subclass adds the keys of one kind, and knows its size unbuilt."""
+    """A TopologySpec describes a network. A subclass adds the keys of one kind, and knows its size unbuilt.
+
+    A subclass knows nothing of planes and sites. The methods for the `whole` network ask it about one `part`.
+    """
 
     kind: str
+    planes: Annotated[Count, Field(le=64)] = 1
+    sites: Sites | None = None
     link_classes: ClassVar[tuple[str, ...]] = ("access", "fabric")
     has_small_tables: ClassVar[bool] = True  # its route tables are within the limit at any size that it can have
 
@@ -44,9 +51,49 @@ class TopologySpec(Hardware):
         return []
 
     @property
+    def plane_count(self) -> int:
+        return self.planes
+
+    @property
+    def ports_per_nic(self) -> int:
+        """If a node's NICs cannot be dealt evenly over the planes, each has a port in every plane."""
+        return self.planes if (self.node.nic_count if self.node else 1) % self.planes else 1
+
+    @property
+    def _parts_with_own_nics(self) -> int:
+        return self.planes // self.ports_per_nic * (self.sites.count if self.sites else 1)
+
+    def part(self) -> Self:
+        """Return the settings of one plane of one site."""
+        if self.planes == 1 and not self.sites:
+            return self
+        changes: dict = {"planes": 1, "sites": None}
+        if endpoints := getattr(self, "endpoints", None):
+            changes["endpoints"] = endpoints // self._parts_with_own_nics
+        if self.node:
+            changes["node"] = self.node.model_copy(update={"nics": self.servers(0).node.nic_count // self.planes})
+        return self.model_copy(update=changes)
+
+    def whole_graph(self) -> nx.MultiGraph:
+        """Build the network with all its planes and sites."""
+        graph = self.part().graph()
+        if self.sites:
+            graph = as_sites(graph, self.sites)
+        return graph if self.planes == 1 else as_planes(graph, self.planes, self.servers(0).node.nic_count)
+
+    def whole_sizes(self) -> dict[str, int]:
+        """Return the sizes of a part, with the `endpoints` of all. A NIC counts once, however many ports it has."""
+        sizes = self.part().sizes()
+        return sizes | {"endpoints": sizes["endpoints"] * self._parts_with_own_nics}
+
+    def all_servers(self) -> Servers:
+        """Return the nodes of the whole network."""
+        return self.servers(self.whole_sizes()["endpoints"] * self.ports_per_nic)
+
+    @property
     def places(self) -> int:
         """The number of ranks that the network holds: one for each GPU of the nodes that serve no storage."""
-        servers = self.servers(self.sizes()["endpoints"])
+        servers = self.all_servers()
         if not self.storage:
             return servers.places
         nics = self.storage.server_nics(servers.count, servers.node.nic_count)
@@ -57,5 +104,19 @@ class TopologySpec(Hardware):
         for name in self.links:
             if name not in self.link_classes:
                 raise KeyProblem(f"links.{name}", f"no such class in a {self.kind}; {suggest(name, self.link_classes)}")
+        self._check_parts()
         _ = self.places  # raises if the nodes or the storage do not fit
         return self
+
+    def _check_parts(self) -> None:
+        node, sites = self.servers(0).node, self.sites.count if self.sites else 1
+        step = node.nic_count // self.ports_per_nic * sites
+        if (self.planes > 1 or self.sites) and (getattr(self, "endpoints", None) or 0) % step:
+            raise KeyProblem("endpoints", f"must be a multiple of {step}, for whole nodes in all planes and sites")
+        reaches_all_planes = node.nic_count % (node.gpus * self.plane_count) == 0 or self.ports_per_nic > 1
+        if self.plane_count > 1 and not (reaches_all_planes or node.scale_up or node.pcie):
+            raise KeyProblem(
+                "node", "a GPU reaches another plane through its neighbour's NIC; give the node a `scale_up`"
+            )
+        if self.sites and self.part().sizes()["endpoints"] % (node.nic_count // self.planes):
+            raise KeyProblem("sites", f"a site must hold whole nodes; set `endpoints` to a multiple of {step}")

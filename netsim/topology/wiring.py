@@ -1,10 +1,17 @@
-"""Which endpoints carry the traffic between two GPUs. This is arithmetic, which serves numbers, arrays and kernels."""
+"""Which endpoints carry the traffic between two GPUs. This is arithmetic, which serves numbers, arrays and kernels.
+
+A node's NICs are dealt over the planes in turn, and likewise over the rails. A message stays on one plane and one rail,
+so it may have to use another GPU's NIC. That GPU then *relays* it across the node's own fabric, as NCCL's PXN does.
+"""
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from netsim.support.compiled import inlined
 
 Numbers = Any  # one integer, or an array of 64-bit ones
+NOT_RELAYED = 0  # in place of a GPU's endpoint within its node, all of which come after the NICs
 
 
 class Wiring(NamedTuple):
@@ -13,8 +20,11 @@ class Wiring(NamedTuple):
     gpus: int
     nics: int
     all_nics: int
-    has_rails: bool
+    rails: int  # over all planes, or 1 if any NIC sends to any other
+    planes: int
+    stripes: int  # the NICs over which a GPU cuts a message
     has_inner_links: bool
+    is_cut_off: np.ndarray  # by NIC, or empty if none is
 
 
 @inlined
@@ -29,10 +39,36 @@ def nic_of(wiring: Wiring, place: Numbers, channel: Numbers) -> Numbers:
 def endpoints_between(wiring: Wiring, src: Numbers, dst: Numbers, channel: Numbers) -> tuple[Numbers, Numbers]:
     """Return the endpoints at which a message between two places enters and leaves the fabric."""
     out, into = nic_of(wiring, src, channel), nic_of(wiring, dst, channel)
-    if wiring.has_rails:
-        # As NCCL's PXN does: leave by the NIC on the destination's rail.
-        out += into % wiring.nics - out % wiring.nics
+    if wiring.rails > 1:
+        out = out + into % wiring.rails - out % wiring.rails
+    if len(wiring.is_cut_off):
+        for _ in range(wiring.planes - 1):
+            to_next_plane = (into + 1) % wiring.planes - into % wiring.planes
+            step = to_next_plane * (wiring.is_cut_off[out] | wiring.is_cut_off[into])
+            out, into = out + step, into + step
     if not wiring.has_inner_links:
         return out, into
     same_node = src // wiring.gpus == dst // wiring.gpus
     return out + same_node * (wiring.all_nics + src - out), into + same_node * (wiring.all_nics + dst - into)
+
+
+@inlined
+def relay_of(wiring: Wiring, nic: Numbers) -> Numbers:
+    """Return the endpoint within its node of the GPU that has a NIC."""
+    return wiring.all_nics + ((nic + 1) * wiring.gpus - 1) // wiring.nics
+
+
+@inlined
+def relayed_end(wiring: Wiring, place: Numbers, endpoint: Numbers) -> Numbers:
+    """Return a GPU's endpoint within its node if `endpoint` is another GPU's NIC, and otherwise NOT_RELAYED."""
+    if wiring.rails == 1 or not wiring.has_inner_links:
+        return 0 * endpoint
+    owner = relay_of(wiring, endpoint) - wiring.all_nics
+    is_anothers = (endpoint < wiring.all_nics) & (nic_of(wiring, owner, 0) != nic_of(wiring, place, 0))
+    return is_anothers * (wiring.all_nics + place)
+
+
+@inlined
+def stripe_of(wiring: Wiring, size: int, channel: int, stripe: int) -> tuple[int, int]:
+    """Return the size and the channel of one of a message's stripes."""
+    return size // wiring.stripes + (stripe < size % wiring.stripes), (channel * wiring.stripes + stripe) % 2**15

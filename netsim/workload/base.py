@@ -5,11 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import simpy
-from pydantic import PlainValidator
 
 from netsim.network import Network
 from netsim.network.class_choice import AnyClassChoice, ClassChoice
@@ -18,10 +17,10 @@ from netsim.program.program import Program
 from netsim.support.compiled import Records
 from netsim.support.errors import InputError
 from netsim.support.processes import run_to_end
-from netsim.support.seeds import shuffled
-from netsim.support.settings import Count, Settings, choose, is_index
+from netsim.support.settings import Count, Settings
 from netsim.support.units import NEVER
 from netsim.topology.spec import TopologySpec
+from netsim.workload.placement import Placement, choose_places
 
 
 @dataclass
@@ -94,20 +93,12 @@ class Workload(ABC):
         return "the network stopped with messages undelivered"
 
 
-def _check_placement(given: Any) -> str | list[int]:
-    if not isinstance(given, list):
-        return choose(given, ["packed", "spread", "random"])
-    if not all(map(is_index, given)) or len(set(given)) != len(given):
-        raise InputError("a list must hold a different endpoint number, from 0, for each rank")
-    return list(map(int, given))
-
-
 class WorkloadSpec(Settings):
     """Every kind of workload has these settings, and adds its own."""
 
     kind: str
     ranks: Count | None = None
-    placement: Annotated[Any, PlainValidator(_check_placement)] = "packed"
+    placement: Placement = "packed"
     traffic_class: AnyClassChoice | None = None
 
     @abstractmethod
@@ -142,6 +133,19 @@ class WorkloadSpec(Settings):
         """Return the number of ranks that was given, or else as many as are listed or fit."""
         return self.ranks or (len(self.placement) if isinstance(self.placement, list) else self.capacity(topology))
 
+    def places_in_a_node(self, topology: TopologySpec) -> int:
+        """Return how many ranks fit one node."""
+        return topology.servers(0).node.gpus
+
+    def ranks_together(self, ranks: int, topology: TopologySpec) -> int:
+        """Return how many consecutive ranks should share a node."""
+        return ranks if ranks <= self.places_in_a_node(topology) else 1
+
+    def place_among(self, free: np.ndarray, ranks: int, topology: TopologySpec, seed: int) -> np.ndarray:
+        """Return where each rank runs under a named placement, given the places that are free."""
+        together = self.ranks_together(ranks, topology)
+        return choose_places(self.placement, ranks, free, self.places_in_a_node(topology), together, seed)
+
     def place(self, ranks: int, topology: TopologySpec, seed: int) -> np.ndarray:
         """Return where each rank runs. Raises InputError if they do not fit."""
         places = self.capacity(topology)
@@ -151,12 +155,8 @@ class WorkloadSpec(Settings):
                 f"{'GPUs' if topology.node else 'endpoints'}{' beside its storage' if topology.storage else ''}; "
                 "lower `ranks` or use a larger topology"
             )
-        if self.placement == "packed":
-            return np.arange(ranks)
-        if self.placement == "spread":
-            return np.arange(ranks) * places // ranks
-        if self.placement == "random":
-            return shuffled(places, seed, "placement")[:ranks]
+        if not isinstance(self.placement, list):
+            return self.place_among(np.arange(places), ranks, topology, seed)
         if len(self.placement) != ranks or max(self.placement) >= places:
             raise InputError(f"placement: list {ranks} endpoints, one for each rank, from 0 to {places - 1}")
         return np.array(self.placement)

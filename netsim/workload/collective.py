@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,16 +10,17 @@ import simpy
 from pydantic import Field
 
 from netsim.collectives.algorithms.table import ALGORITHMS
-from netsim.collectives.choice import AlgorithmName, choose_algorithm, schedule
+from netsim.collectives.choice import AlgorithmName, Choice, choose_for, files_of_algorithm
+from netsim.collectives.nccl.machine import Machine
 from netsim.collectives.operation import OPS, ROOTED, Collective, Layout, Unevenness, zipf_shares
 from netsim.network import Network
 from netsim.program.builder import ScriptBuilder
 from netsim.program.program import Program, groups_by_slot
-from netsim.support.errors import InputError, located
+from netsim.support.errors import InputError
 from netsim.support.metrics import Metric, declare
 from netsim.support.settings import Count, Index, Size, one_of, used_only
 from netsim.support.units import seconds
-from netsim.support.watch import peek
+from netsim.support.watch import overrule, peek
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Breadth, Outcome, Workload, WorkloadSpec
 from netsim.workload.delivery import communication_only
@@ -26,6 +28,8 @@ from netsim.workload.delivery import communication_only
 declare(
     Metric("iteration_time_s", "s", "iteration time", "lower", in_summary=True, for_each_job=True),
     Metric("algorithm", "", "algorithm"),
+    Metric("protocol", "", "protocol"),
+    Metric("channels", "", "channels"),
     Metric("algorithm_bandwidth_bytes_per_s", "B/s", "algorithm bandwidth", "higher", in_summary=True),
     Metric("bus_bandwidth_bytes_per_s", "B/s", "bus bandwidth", "higher", in_summary=True, plot="bus-bandwidth"),
 )
@@ -50,16 +54,20 @@ class CollectiveSpec(WorkloadSpec):
             raise InputError(f"root: there is no rank {self.root}; choose from 0 to {ranks - 1}")
         if self.skew and self.op != "all_to_all":
             raise InputError("skew: only an all_to_all can be uneven; remove it")
-        if self.algorithm != "auto" and self.op not in ALGORITHMS[self.algorithm].ops:
+        if self.algorithm in ALGORITHMS and self.op not in ALGORITHMS[self.algorithm].ops:
             able = ", ".join(name for name, algorithm in ALGORITHMS.items() if self.op in algorithm.ops)
             raise InputError(f"algorithm: there is no {self.algorithm} {self.op}; choose from: auto, {able}")
         size = 0 if self.op == "barrier" else self.size or 0
         uneven = Unevenness((size,) * ranks, tuple(zipf_shares(ranks, self.skew))) if self.skew else None
-        layout = Layout.of(places, topology.servers(topology.sizes()["endpoints"]))
+        layout = Layout.of(places, topology.all_servers())
         collective = Collective(self.op, size, layout, self.root if self.op in ROOTED else 0, uneven)
-        with located("ranks"):
-            algorithm = choose_algorithm(collective, self.algorithm, topology)
-        return OneCollective(places, collective, algorithm, self.iterations)
+        choice = choose_for(collective, self.algorithm, Machine.of(topology))
+        if files_of_algorithm(self.algorithm) and not choice.users_schedule:
+            overrule(self, "algorithm", "has no effect on this run: the function leaves this collective to netsim")
+        return OneCollective(places, choice, self.iterations)
+
+    def input_files(self) -> list[Path]:
+        return files_of_algorithm(self.algorithm)
 
 
 @dataclass
@@ -67,11 +75,11 @@ class OneCollective(Workload):
     """This workload runs one collective, and runs it again whenever all ranks have finished it."""
 
     places: np.ndarray
-    collective: Collective
-    algorithm: str
+    choice: Choice
     iterations: int
 
     def __post_init__(self) -> None:
+        self.collective = self.choice.collective
         if self.collective.op == "all_to_all":
             self.fewest_packets = self.collective.ranks**2
 
@@ -94,16 +102,18 @@ class OneCollective(Workload):
     def run(self, network: Network) -> Generator[simpy.Event, Any, Outcome]:
         begin = int(network.env.now)
         for _ in range(self.iterations):
-            yield network.env.all_of(network.exchange(schedule(self.collective, self.algorithm), self.places))
+            yield network.env.all_of(network.exchange(self.choice.schedule, self.places, self.choice.delay))
         duration = int(network.env.now) - begin
         bandwidth = self.iterations * self.collective.size / seconds(duration) if duration else None
         metrics = {
             **communication_only(network, duration, exposed=duration),
             "ranks": self.collective.ranks,
-            "algorithm": self.algorithm,
+            "algorithm": self.choice.algorithm,
             "algorithm_bandwidth_bytes_per_s": bandwidth,
             "bus_bandwidth_bytes_per_s": None if bandwidth is None else bandwidth * self.collective.bus_factor,
         }
+        if self.choice.protocol:
+            metrics |= {"protocol": self.choice.protocol, "channels": self.collective.layout.channels}
         if self.iterations > 1:
             metrics["iteration_time_s"] = seconds(duration / self.iterations)
         return Outcome(metrics, network.port_use(), duration)

@@ -18,7 +18,7 @@ class FittedSpec(PlayedSpec):
     batch: Count | None = None
 
     def input_files(self) -> list[Path]:
-        return [self.path]
+        return [*super().input_files(), self.path]
 
     def prepare(self, topology: TopologySpec, seed: int) -> Workload:
         places = self.place(self.ranks_or_all(topology), topology, seed)

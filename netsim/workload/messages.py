@@ -137,17 +137,14 @@ class Messages(Workload):
             if not left:
                 finished.succeed()
 
-        channels = np.broadcast_to(self.channels, len(self.table))
-        ports = network.servers.endpoints(self.table[:, 0], self.table[:, 1], channels)
-        table = np.column_stack([self.table, channels, *ports])
-        for index, (src, dst, size, start, channel, out, into) in enumerate(map(np.ndarray.tolist, table)):
+        table = np.column_stack([self.table, np.broadcast_to(self.channels, len(self.table))])
+        for index, (src, dst, size, start, channel) in enumerate(map(np.ndarray.tolist, table)):
             if begin + start > env.now:
                 yield env.timeout(begin + start - env.now)
             if not in_flight:
                 busy_time -= int(env.now)  # the end of this busy spell is added on arrival
             in_flight += 1
-            sent = network.send(src, dst, size) if src == dst else network.send_between_ports(out, into, size, channel)
-            sent.callbacks.append(partial(arrived, index))
+            network.send(src, dst, size, channel).callbacks.append(partial(arrived, index))
         yield finished
         duration = int(env.now) - begin
         metrics, tables = communication_only(network, duration, busy_time), {"messages": self._log(begin, ends)}

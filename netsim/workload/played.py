@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,14 +10,14 @@ import simpy
 from pydantic import Field
 
 from netsim.collectives.algorithms.table import ALGORITHMS
-from netsim.collectives.choice import AlgorithmName
+from netsim.collectives.choice import AlgorithmName, files_of_algorithm
 from netsim.collectives.operation import OPS
 from netsim.network import Network
 from netsim.program.player import Player
 from netsim.program.program import COLLECTIVE, MAX_OPERATIONS, Program
 from netsim.support.settings import used_only
 from netsim.support.units import seconds
-from netsim.support.watch import overrule
+from netsim.support.watch import overrule, peek
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Breadth, Outcome, Workload
 from netsim.workload.delivery import delivery_metrics
@@ -28,6 +29,9 @@ class PlayedSpec(StepsSpec):
 
     algorithm: AlgorithmName = used_only("auto", "by collectives")
     compute_scale: Annotated[float, Field(ge=0, le=1e6)] = used_only(1.0, "where ranks compute")
+
+    def input_files(self) -> list[Path]:
+        return super().input_files() + files_of_algorithm(peek(self, "algorithm"))
 
     def player(self, program: Program, places: np.ndarray, topology: TopologySpec) -> Player:
         """Return a player for the program. Raises InputError if one of its collectives is too large."""

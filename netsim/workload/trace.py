@@ -31,7 +31,7 @@ class TraceSpec(PlayedSpec):
     kernels: dict[str, KernelSpec] | None = None  # by part of their name
 
     def input_files(self) -> list[Path]:
-        return files_of(self.path, self.format)
+        return super().input_files() + files_of(self.path, self.format)
 
     def prepare(self, topology: TopologySpec, seed: int) -> Workload:
         if self.ranks:

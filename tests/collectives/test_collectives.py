@@ -10,11 +10,11 @@ import netsim
 from netsim import InputError
 from netsim.collectives.algorithms import ring
 from netsim.collectives.algorithms.table import ALGORITHMS
-from netsim.collectives.choice import schedule
 from netsim.collectives.operation import Collective, Layout, Unevenness
+from netsim.collectives.schedules import schedule
 from netsim.network.schedule import NO_STREAM
 
-CASES = [(name, op) for name, algorithm in ALGORITHMS.items() for op in algorithm.ops]
+CASES = [(name, op) for name, each in ALGORITHMS.items() for op in each.ops if not each.reduces_in_switches]
 
 
 def shard(size, ranks, rank):

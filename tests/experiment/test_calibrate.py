@@ -5,7 +5,7 @@ import nccl_holdout
 import numpy as np
 import pytest
 import yaml
-from helpers import cli, run_one, sample, write_yaml
+from helpers import cli, run_one, sample, switch, write_yaml
 
 from netsim import InputError
 from netsim.traces.formats.nccl import benchmarks as nccl_tests
@@ -134,3 +134,10 @@ def test_two_a100_nodes_predict_sixteen():
     large, every = nccl_holdout.held_out_errors("A100", sample("nccl-tests/azure-ndv4-a100"))[1]["collectives"]
     assert large.mean() < 0.1
     assert np.median(every) < 0.25
+
+
+def test_a_calibrated_topology_can_be_named_as_a_node():
+    write_yaml(Path("fitted.yaml"), switch(8, node={"gpus": 2, "nic": {"efficiency": 0.5}}))
+    messages = {"kind": "messages", "messages": [{"src": 0, "dst": 2, "size": "50MB"}]}
+    record = run_one({"kind": "fat_tree", "endpoints": 32, "node": "fitted.yaml"}, messages, engine="flow")
+    assert record["completion_time_s"] == pytest.approx(2e-3, rel=1e-3)

@@ -9,7 +9,20 @@ from pathlib import Path
 
 import h5py
 import pytest
-from helpers import NETSIM, ROOT, cli, idle_time, run, run_fixture, run_one, switch, synthetic, warnings_of, write_yaml
+from helpers import (
+    NETSIM,
+    PLAIN_DGX,
+    ROOT,
+    cli,
+    idle_time,
+    run,
+    run_fixture,
+    run_one,
+    switch,
+    synthetic,
+    warnings_of,
+    write_yaml,
+)
 
 import netsim
 from netsim.experiment.execution.plan import make_plan
@@ -19,9 +32,14 @@ ONE_MESSAGE = {"kind": "messages", "messages": [{"src": 0, "dst": 1, "size": "1M
 
 
 def test_a_swept_key_survives_a_later_sweep_of_its_section():
-    times = [record["completion_time_s"] for record in run_fixture("sweep-order.yaml")]
+    times = [record["completion_time_s"] for record in run_fixture("sweep-order.yaml", **PLAIN_DGX)]
     node = {"topology.node": "dgx-h100", "topology": {"kind": "fat_tree", "radix": 8, "endpoints": 16}}
-    plain = {**node, "workload": {"kind": "collective", "op": "all_to_all", "size": "4MiB"}, "engine": "flow"}
+    plain = {
+        **node,
+        **PLAIN_DGX,
+        "workload": {"kind": "collective", "op": "all_to_all", "size": "4MiB"},
+        "engine": "flow",
+    }
     expected = netsim.run(plain | {"sweep": {"topology.node.nics": [1, 4]}}, jobs=1, quiet=True).table
     assert times == expected["completion_time_s"].tolist() == pytest.approx([672.8e-6, 143.0e-6], rel=1e-3)
 

@@ -1,7 +1,7 @@
 """Faults begin, end, and count wherever they strike."""
 
 import pytest
-from helpers import run_fixture, run_one, switch, warnings_of
+from helpers import PLAIN_DGX, run_fixture, run_one, switch, warnings_of
 
 from netsim import InputError
 
@@ -32,7 +32,7 @@ def test_a_fault_that_comes_after_the_run_is_named():
 
 
 def test_slow_nvlink_counts_on_any_node_and_from_any_time():
-    healthy, *slowed = [record["step_time_s"] for record in run_fixture("tensor-fault.yaml")]
+    healthy, *slowed = [record["step_time_s"] for record in run_fixture("tensor-fault.yaml", **PLAIN_DGX)]
     assert slowed == pytest.approx([slowed[0]] * 3, rel=1e-3)
     assert (healthy, slowed[0]) == pytest.approx((2.33e-3, 26e-3), rel=0.03)
 

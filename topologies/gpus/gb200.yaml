@@ -1,8 +1,10 @@
 # One Blackwell GPU of an NVIDIA GB200 NVL72
 # NVIDIA's figures for the rack (360 sparse 16-bit petaflops, 13.4 TB at 576 TB/s), for one of its 72 GPUs:
 teraflops: 2500
+fp8_teraflops: 5000
 memory: 186GB
 memory_bandwidth: 8TB/s
-# Estimates:
+# An estimate:
 multiprocessors: 148
-matmul_efficiency: 0.7
+# Fitted on published runs (docs/validation.md):
+matmul_efficiency: 0.59

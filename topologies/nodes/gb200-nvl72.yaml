@@ -1,10 +1,11 @@
 # NVIDIA GB200 NVL72: a rack of 72 GPUs on one NVLink fabric, and a NIC for each (400Gb/s)
 # Counts and bandwidths are from NVIDIA's GB200 NVL72 specification, halved where it adds both directions.
-# Efficiencies, latencies and the launch overhead are not measured: they are those of dgx-h100.
+# Efficiencies, latencies and the launch overhead are those of dgx-b200.
 gpus: 72
 nics: 72
 gpu: gb200
-scale_up: {bandwidth: 900GB/s, efficiency: 0.75, latency: 2us}
+scale_up: {bandwidth: 900GB/s, efficiency: 0.75, latency: 1.25us}
 pcie: {bandwidth: 225GB/s} # NVLink-C2C to the host: 450GB/s each way, for two GPUs
-nic: {efficiency: 0.95, latency: 2us}
-launch_overhead: 6us
+nic: {efficiency: 0.95, latency: 2.5us}
+launch_overhead: 7.7us
+nccl: {generation: blackwell, nvls: true}

@@ -19,19 +19,31 @@ from netsim.support.compiled import Records
 def double_binary_tree(collective: Collective) -> list[Records]:
     """Return the streams of an all-reduce or a barrier on two trees for each channel."""
     layout, pieces = collective.layout, []
-    count = len(layout.nodes)
-    nodes = np.arange(count)
-    # The second tree is the first mirrored, or shifted by one where mirroring would keep the inner nodes inner.
-    for half, node_at in enumerate([nodes, (nodes + 1) % count if count % 2 else nodes[::-1]]):
+    for half in range(2):
         for channel in range(layout.channels):
             chains = layout.rotated(channel)
             parent = {int(child): int(above) for chain in chains for above, child in itertools.pairwise(chain)}
-            parent |= {
-                int(chains[node_at[at]][0]): int(chains[node_at[_parent(at, count)]][0]) for at in range(1, count)
-            }
+            parent |= _tree_of([int(chain[0]) for chain in chains], half)
             region = part(collective.size, 2 * layout.channels, 2 * channel + half)
             pieces.append(_up_and_down(parent, chunks(region["size"], 2 * depth(layout)), channel, region))
     return pieces
+
+
+def trees_over(ranks: list[int], channel: int, size: int, offset: int) -> list[Records]:
+    """Return the streams that all-reduce a region on the two trees over these ranks."""
+    regions = [part(size, 2, half, offset) for half in range(2)]
+    count = chunks(size // 2, 2 * math.ceil(math.log2(len(ranks))))
+    return [_up_and_down(_tree_of(ranks, half), count, channel, region) for half, region in enumerate(regions)]
+
+
+def _tree_of(ranks: list[int], half: int) -> dict[int, int]:
+    """Return the parent of each rank in the first or the second tree.
+
+    The second is the first mirrored, or shifted by one where mirroring would keep the inner ranks inner.
+    """
+    if half:
+        ranks = ranks[1:] + ranks[:1] if len(ranks) % 2 else ranks[::-1]
+    return {ranks[at]: ranks[_parent(at, len(ranks))] for at in range(1, len(ranks))}
 
 
 def depth(layout: Layout) -> int:

@@ -119,10 +119,12 @@ def _check(point: Point, folder: Path, efforts: dict[str, Effort]) -> tuple[RunS
                 spec.routing.users_function()
             with located("transport.congestion_control"):
                 function_in(spec.transport.congestion_control)
-            spec.queueing(spec.topology.switch, spec.topology.sizes()["endpoints"])
+            spec.queueing(spec.topology.switch, spec.topology.whole_sizes()["endpoints"])
             # Faults that are drawn at random fail only the runs whose network they cut.
             is_drawn = any(fault.is_drawn for fault in spec.faults)
-            may_be_too_large = not spec.topology.has_small_tables and spec.topology.sizes()["endpoints"] ** 2 > MAX_WAYS
+            may_be_too_large = (
+                not spec.topology.has_small_tables and spec.topology.whole_sizes()["endpoints"] ** 2 > MAX_WAYS
+            )
             switch, needs_groups = spec.topology.switch, spec.routing.policy.paths is Paths.BY_A_GROUP
             may_fail = switch.virtual_channels or switch.queues > 1 or spec.faults or may_be_too_large or needs_groups
             has_own_sizes = any(getattr(switch, name) is not None for name in _SIZES) or spec.transport.timeout

@@ -34,7 +34,7 @@ _last_fabric: dict[str, tuple[Fabric, Usages]] = {}
 
 def failure(spec: RunSpec, error: str) -> RunResult:
     """Return the result of a run that could not finish."""
-    metrics = {"status": "failed", "engine": spec.engine, "endpoints": spec.topology.sizes()["endpoints"]}
+    metrics = {"status": "failed", "engine": spec.engine, "endpoints": spec.topology.whole_sizes()["endpoints"]}
     return RunResult(spec.resolved(), metrics, error)
 
 
@@ -44,7 +44,7 @@ def _fabric_of(topology: TopologySpec) -> tuple[Fabric, Usages]:
     if key not in _last_fabric:
         _last_fabric.clear()
         with watching(topology) as usages:
-            fabric = build_fabric(topology.graph(), topology)
+            fabric = build_fabric(topology.whole_graph(), topology)
             cost_and_power(fabric)
         _last_fabric[key] = fabric, usages
     return _last_fabric[key]
@@ -119,7 +119,7 @@ def _overrule_idle_hardware(fabric: Fabric, outcome: Outcome) -> None:
         if name in hardware.links:
             overrule(hardware.links[name], "bandwidth", "has no effect on times: no traffic crosses those links")
             overrule(hardware.links[name], "latency", idle)
-        elif hardware.node and name == "scale_up":
+        elif hardware.node and name == "scale_up" and not (hardware.node.nccl or fabric.servers.planes > 1):
             overrule(hardware.node, name, idle)
         elif hardware.node and hardware.node.pcie and name == "pcie":
             overrule(hardware.node.pcie, "latency", idle)

@@ -61,7 +61,7 @@ class RunSpec(NetworkSpec):
         """Return every setting, defaults included, as a valid experiment."""
         settings = self.model_dump(mode="json", exclude_none=True)
         keys = type(self.topology).model_fields
-        settings["topology"] |= {key: value for key, value in self.topology.sizes().items() if key in keys}
+        settings["topology"] |= {key: value for key, value in self.topology.whole_sizes().items() if key in keys}
         return settings
 
     def input_files(self) -> list[Path]:

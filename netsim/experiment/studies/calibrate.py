@@ -9,6 +9,9 @@ import numpy as np
 import simpy
 from scipy import optimize
 
+from netsim.collectives.choice import choose_for
+from netsim.collectives.nccl.machine import Machine
+from netsim.collectives.operation import Collective, Layout
 from netsim.network import Network
 from netsim.network.model import build_model
 from netsim.network.spec import NetworkSpec
@@ -52,17 +55,19 @@ def _link_parameters(section: str | None, measurements: list[Measurement]) -> li
 
 def predict(topology: TopologySpec, measurements: list[Measurement]) -> np.ndarray:
     """Return the seconds that each collective takes on the `flow` engine, with its hosts as the first nodes."""
-    model = build_model(build_fabric(topology.graph(), topology), NetworkSpec(routing="spray"))
+    model = build_model(build_fabric(topology.whole_graph(), topology), NetworkSpec(routing="spray"))
     network = Network(simpy.Environment(), model, engine="flow")
     groups = {hosts: _group(network, hosts) for hosts in {each.hosts for each in measurements}}
     times = []
     for each in tracked(measurements, "simulating the tests"):
         group, begin = groups[each.hosts], network.env.now
-        network.env.run(
-            network.env.all_of(network.exchange(group.schedule(Call(each.op, each.size, 0, None)), group.places))
-        )
+        network.env.run(network.env.all_of(group.exchange(Call(each.op, each.size, 0, None))))
         times.append(seconds(network.env.now - begin))
     return np.array(times)
+
+
+def _places(hosts: tuple[int, ...], gpus: int) -> list[int]:
+    return [host * gpus + hosts[:rank].count(host) for rank, host in enumerate(hosts)]
 
 
 def _group(network: Network, hosts: tuple[int, ...]) -> Group:
@@ -72,13 +77,29 @@ def _group(network: Network, hosts: tuple[int, ...]) -> Group:
             f"a test ran on {len(counts)} hosts with up to {max(counts.values())} GPUs each, but the topology has "
             f"{network.servers.count} nodes with {gpus}; describe the machine that it ran on"
         )
-    places = [host * gpus + hosts[:rank].count(host) for rank, host in enumerate(hosts)]
-    return Group(network, np.arange(len(hosts)), np.array(places), "auto")
+    places = _places(hosts, gpus)
+    return Group(network, np.arange(len(hosts)), np.array(places), "auto", Machine.of(network.fabric.hardware))
 
 
 def usable(measurements: list[Measurement]) -> list[Measurement]:
     """Return the measurements that can be fitted: those of collectives among two or more GPUs."""
     return [each for each in measurements if len(each.hosts) > 1 and each.op not in NOT_FITTED]
+
+
+def doubts(topology: TopologySpec, measurements: list[Measurement]) -> list[str]:
+    """Warn if the NICs' efficiency rests on a guess at which algorithm NCCL ran."""
+    across = [each for each in measurements if max(each.hosts)]
+    if not across or any((max(each.hosts), each.op) != (1, "all_reduce") for each in across):
+        return []
+    largest = max(across, key=lambda each: each.size)
+    layout = Layout.of(np.array(_places(largest.hosts, topology.servers(0).node.gpus)), topology.all_servers())
+    chosen = choose_for(Collective(largest.op, largest.size, layout), "auto", Machine.of(topology)).algorithm
+    if layout.nodes[0].size == 1:
+        return []
+    return [
+        f"across nodes there are only all-reduces on two, which netsim takes to have run as a {chosen}; a ring crosses "
+        "the network almost twice as often as the others, so confirm node.nic.efficiency with a test on three nodes"
+    ]
 
 
 def calibrate(settings: Mapping[str, Any], measurements: list[Measurement]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -98,7 +119,7 @@ def calibrate(settings: Mapping[str, Any], measurements: list[Measurement]) -> t
     ]
     measured = np.log([each.seconds for each in measurements])
 
-    # NCCL changes protocol at middling sizes, which is not modelled. That must not drag the efficiencies down.
+    # Middling sizes, where NCCL changes protocol, are modelled least well. They must not drag the efficiencies down.
     weights = np.array([_LARGE_WEIGHT if each.size >= _LARGE else 1 for each in measurements])
 
     def values(logarithms: np.ndarray, digits: int) -> dict[str, Any]:

@@ -167,7 +167,7 @@ def _feasible(study: Study, endpoints: int, hardware: dict[str, Any]) -> dict[st
             with suppress(InputError):
                 topology = {"kind": kind, **keys, "endpoints": endpoints, **_own_classes(hardware, kind)}
                 spec = topology_spec(topology)
-                fabric = build_fabric(spec.graph(), spec)
+                fabric = build_fabric(spec.whole_graph(), spec)
                 if spec.switch.virtual_channels:
                     try:
                         build_model(fabric, parse(NetworkSpec, {"routing": study.routing}))

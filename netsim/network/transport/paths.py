@@ -1,5 +1,6 @@
 """How a sender spreads a connection over paths: it puts an entropy value in each packet, which `ecmp` hashes."""
 
+from netsim.network.packets import RELAY_CHANNEL
 from netsim.routing.draws import ENTROPY, draw
 from netsim.support.compiled import Record, inlined, record_type
 from netsim.support.units import TIME
@@ -51,4 +52,4 @@ def freeze(paths: Record, now: int) -> None:
 @inlined
 def channel_with(channel: int, entropy: int) -> int:
     """Return the channel that switches hash. An entropy of 0 leaves it as it is."""
-    return (channel + _CHANNEL_STEP * entropy) & 0x7FFF
+    return channel if channel == RELAY_CHANNEL else (channel + _CHANNEL_STEP * entropy) & 0x7FFF

@@ -70,17 +70,22 @@ class RailSpec(TopologySpec):
     radix: Count = 64
     oversubscription: Ratio = 1.0
     rail_only: bool = False
+    pxn: bool = True  # whether traffic changes rail within its node, and not by the spines
 
     def _arguments(self) -> tuple[int, int, int, float, bool]:
         if self.node is None:
             raise InputError("a rail network has a rail for each NIC of a node; add `node`, such as `node: dgx-h100`")
         if self.rail_only and not self.node.scale_up:
             raise InputError("rail-only traffic changes rail inside a node; give the node a `scale_up`")
+        if self.rail_only and not self.pxn:
+            raise InputError("rail-only traffic can change rail only inside a node; remove `pxn: false`")
         rails = self.node.nic_count
         return ceil_div(self.endpoints, rails), rails, self.radix, self.oversubscription, self.rail_only
 
     def graph(self) -> nx.MultiGraph:
-        return rail(*self._arguments())
+        graph = rail(*self._arguments())
+        graph.graph["rails"] = self.pxn
+        return graph
 
     def sizes(self) -> dict[str, int]:
         _tree(*self._arguments())

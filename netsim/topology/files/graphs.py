@@ -17,7 +17,7 @@ from netsim.topology.files.checks import listed, lookalikes, note_on, remove_loo
 from netsim.topology.graph import MAX_CABLES, default_class
 from netsim.topology.hardware.spec import Hardware
 
-LINK_CLASSES = ("access", "fabric", "local", "global")
+LINK_CLASSES = ("access", "fabric", "local", "global", "long_haul")
 _KINDS = {"switch": "switch", "router": "switch"} | dict.fromkeys(
     ["endpoint", "host", "node", "server", "nic"], "endpoint"
 )

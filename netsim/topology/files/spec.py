@@ -4,16 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import networkx as nx
 
 from netsim.support import fingerprint
 from netsim.support.errors import InputError, located, require_at_most
-from netsim.support.settings import InputPath, Ratio, one_of
+from netsim.support.settings import InputPath, KeyProblem, Ratio, one_of
 from netsim.support.units import RATE, TIME, Dimension
 from netsim.topology.files import graphs, ibnetdiscover, slurm, slurm_yaml
 from netsim.topology.files.checks import check_connected, listed, note_on
+from netsim.topology.files.planes import deal_over_planes
 from netsim.topology.graph import default_class, require_buildable
 from netsim.topology.spec import TopologySpec
 
@@ -121,7 +122,8 @@ def _with_ports(given: nx.MultiGraph, nics: int) -> nx.MultiGraph:
         "hosts": len(ports),
         "hosts_by_adapters": {str(n): counts[n] for n in sorted(counts)},
     }
-    graph = nx.MultiGraph(notes=notes, about=about)
+    planes = deal_over_planes(given.subgraph(set(given) - ends), ports, nics)
+    graph = nx.MultiGraph(notes=notes, about=about, planes=planes, in_parts=planes > 1)
     for name in (name for name in given if name not in ends):
         graph.add_node(name, **{key: value for key, value in given.nodes[name].items() if key != "host"})
     graph.add_edges_from(edge for edge in given.edges(data=True) if not ends.intersection(edge[:2]))
@@ -136,7 +138,8 @@ def _with_ports(given: nx.MultiGraph, nics: int) -> nx.MultiGraph:
             graph.add_edge(port, switch, **cable)
     graph.graph["endpoints"] = sum(kind == "endpoint" for _, kind in graph.nodes(data="kind"))
     require_buildable(graph.graph["endpoints"], graph.number_of_edges())
-    notes += check_connected(graph)
+    if planes == 1:
+        notes += check_connected(graph)
     return graph
 
 
@@ -162,6 +165,15 @@ class FileSpec(TopologySpec):
 
     def input_files(self) -> list[Path]:
         return [self.path] if self.path else []
+
+    @property
+    def plane_count(self) -> int:
+        return self._graph().graph["planes"]
+
+    def part(self) -> Self:
+        if self.planes > 1 or self.sites:
+            raise KeyProblem("sites" if self.sites else "planes", "a file gives the whole network; put the links there")
+        return self
 
     def _graph(self) -> nx.MultiGraph:
         if not (source := self.path or self.graphml) or (self.path and self.graphml):

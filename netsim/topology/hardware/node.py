@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from netsim.catalogue import named
 from netsim.support.settings import Count, Rate, Settings, Size, Time, used_only
 from netsim.support.units import RATE, TIME
 from netsim.topology.hardware.links import Bandwidth, Efficiency, Latency
+from netsim.topology.hardware.nccl import Nccl
 from netsim.topology.hardware.spokes import Spokes
 from netsim.topology.wiring import Numbers, Wiring, endpoints_between, nic_of
 
@@ -20,6 +22,7 @@ class Gpu(Settings):
     """A Gpu holds the figures from which the time of a kernel is worked out."""
 
     teraflops: Annotated[float, Field(gt=0)]  # dense, 16-bit
+    fp8_teraflops: Annotated[float, Field(gt=0)] | None = used_only(None, "with `precision: fp8`")
     memory: Size
     memory_bandwidth: Annotated[Rate, Field(gt=0)]
     multiprocessors: Count = used_only(1, "by the matrix products of a model in training")
@@ -61,6 +64,7 @@ class Node(Settings):
     pcie: InNodeFabric | None = None
     nic: Nic = Field(default_factory=Nic)
     launch_overhead: Time = used_only(0, "by collectives")
+    nccl: Nccl | None = used_only(None, "by collectives")
 
     @property
     def nic_count(self) -> int:
@@ -88,6 +92,8 @@ class Servers:
     node: Node
     count: int
     has_rails: bool = False
+    planes: int = 1
+    cut_off: tuple[int, ...] = ()  # the NICs that faults take out of their planes
 
     @property
     def places(self) -> int:
@@ -102,8 +108,18 @@ class Servers:
     @cached_property
     def wiring(self) -> Wiring:
         """The figures from which a message's endpoints follow."""
-        node = self.node
-        return Wiring(node.gpus, node.nic_count, self.nics, self.has_rails, bool(node.scale_up or node.pcie))
+        gpus, nics = self.node.gpus, self.node.nic_count
+        is_cut_off = np.zeros(self.nics if self.cut_off else 0, bool)
+        is_cut_off[list(self.cut_off)] = True
+        rails = nics if self.has_rails else self.planes
+        stripes = max(nics // gpus, 1) if self.planes > 1 else 1
+        has_inner_links = bool(self.node.scale_up or self.node.pcie)
+        return Wiring(gpus, nics, self.nics, rails, self.planes, stripes, has_inner_links, is_cut_off)
+
+    @property
+    def may_relay(self) -> bool:
+        """Whether a message may have to use the NIC of another GPU."""
+        return self.wiring.rails > 1 and self.wiring.has_inner_links
 
     def nic_of(self, place: Numbers, channel: Numbers = 0) -> Numbers:
         """Return the NIC of a GPU on a channel."""

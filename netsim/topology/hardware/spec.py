@@ -72,16 +72,29 @@ class Hardware(Settings):
     prices: Annotated[Prices, named("prices"), Field(validate_default=True)] = "2025"  # type: ignore[assignment]
     racks: Racks = Field(default_factory=Racks)
 
+    @property
+    def plane_count(self) -> int:
+        """The number of networks side by side, over which a node's NIC ports are dealt."""
+        return 1
+
+    @property
+    def ports_per_nic(self) -> int:
+        """The ports into which a NIC is split, each with that share of its rate."""
+        return 1
+
     def servers(self, endpoints: int, has_rails: bool = False) -> Servers:
         """Return the nodes that so many endpoints make. Without `node`, each endpoint is a node with one GPU."""
         node = self.node or _plain_node()
+        if self.ports_per_nic > 1:
+            node = node.model_copy(update={"nics": node.nic_count * self.ports_per_nic})
         if endpoints % node.nic_count:
             whole = max(endpoints // node.nic_count, 1) * node.nic_count
             raise InputError(
                 f"{endpoints:,} endpoints are not a whole number of nodes with {node.nic_count} NICs; "
                 f"set `endpoints` to a multiple, such as {whole}"
             )
-        servers = Servers(node, endpoints // node.nic_count, has_rails and bool(node.scale_up or node.pcie))
+        has_rails = has_rails and bool(node.scale_up or node.pcie)
+        servers = Servers(node, endpoints // node.nic_count, has_rails, self.plane_count)
         require_at_most(servers.places, MAX_ENDPOINTS, "GPUs", "use a smaller network")
         return servers
 
@@ -91,7 +104,8 @@ class Hardware(Settings):
 
     def link_figure(self, link_class: str, key: str) -> int:
         """Return the `bandwidth` or the `latency` of a class of links."""
-        return getattr(self.source_of(link_class, key), key)
+        figure = getattr(self.source_of(link_class, key), key)
+        return figure // self.ports_per_nic if key == "bandwidth" else figure
 
     def source_of(self, link_class: str, key: str) -> Settings:
         """Return the section that gives a class of links its `bandwidth` or its `latency`."""

@@ -11,7 +11,7 @@ from netsim.catalogue import named
 from netsim.network.class_choice import ClassChoice
 from netsim.network.features import Needs
 from netsim.support.errors import InputError
-from netsim.support.seeds import seed_of_job, shuffled
+from netsim.support.seeds import seed_of_job
 from netsim.support.settings import Label, Settings, Time, by_kind, used_only
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Workload, WorkloadSpec
@@ -128,9 +128,7 @@ def _take(spec: WorkloadSpec, topology: TopologySpec, seed: int, free: np.ndarra
             f"ranks: the other jobs leave {len(free)} places, too few for this one; "
             "give each job its `ranks`, or use a larger topology"
         )
-    if spec.placement == "random":
-        return free[shuffled(len(free), seed, "placement")[:ranks]]
-    return free[np.arange(ranks) * (len(free) if spec.placement == "spread" else ranks) // ranks]
+    return spec.place_among(free, ranks, topology, seed)
 
 
 WORKLOADS = KINDS | {"jobs": Kind(JobsSpec)}

@@ -199,9 +199,9 @@ class Client:
         if self.spec.placement == "separate":
             here = self._server_ports[0] - servers.count + place // self._gpus
         else:
-            here = servers.nic_of(place, server)
-            if servers.has_rails:
-                here += there % servers.node.nic_count - here % servers.node.nic_count
+            # The data goes through the host's memory, which reaches any NIC of the node without a relay.
+            here, rails = servers.nic_of(place, server), servers.wiring.rails
+            here += there % rails - here % rails
         yield self.network.send_between_ports(*((here, there) if is_write else (there, here)), size)
         self.spent["network"] += round(weight * (self.env.now - start))
         self.moved["network"] += size

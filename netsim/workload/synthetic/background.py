@@ -39,6 +39,7 @@ class Background:
     def interval(self, src: int) -> int:
         """Return the time from one message of a place to the next, if the network keeps up."""
         bandwidth = int(self.network.fabric.bandwidth[self.network.servers.nic_of(src)])
+        bandwidth *= self.network.servers.wiring.stripes
         return max(round(self.size * 8 * PS_PER_S / bandwidth / self.traffic.offers[0].load), 1)
 
     def run(self, on_message: Callable[[], None]) -> Generator[simpy.Event, Any, None]:
@@ -96,3 +97,6 @@ class BackgroundSpec(SyntheticSpec):
 
     def capacity(self, topology: TopologySpec) -> int:
         return topology.places
+
+    def places_in_a_node(self, topology: TopologySpec) -> int:
+        return topology.servers(0).node.gpus

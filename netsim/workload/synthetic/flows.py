@@ -148,6 +148,7 @@ class Flows(Messages):
         src, dst = network.servers.endpoints(self.table[:, 0], self.table[:, 1], self.channels)
         on_wire = size + network.model.headers[src] * -(-size // spec.packet_size)
         rate = np.minimum(fabric.bandwidth[src], fabric.bandwidth[dst])
+        rate = np.where(src < network.servers.nics, rate * network.servers.wiring.stripes, rate)
         return on_wire * (8 * PS_PER_S / rate) + least_latencies(fabric, src, dst)
 
 

@@ -74,7 +74,7 @@ def tornado(ranks: Ranks) -> Ranges:
 
 def coordinate_tornado(ranks: Ranks) -> Ranges:
     """Send just short of halfway round every dimension of a lattice, as the tornado of Dally and Towles does."""
-    sides = ranks.topology.lattice_sides()
+    sides = ranks.topology.part().lattice_sides()
     if not sides:
         raise InputError("only a torus, mesh or HyperX has coordinates; use `tornado`")
     if ranks.count != math.prod(sides):
@@ -91,7 +91,7 @@ def shift(ranks: Ranks) -> Ranges:
 
 def next_group(ranks: Ranks) -> Ranges:
     """Send to any rank of the group that is `offset` groups on. The last group may be short."""
-    size = ranks.options.group_size or ranks.topology.group_size()
+    size = ranks.options.group_size or ranks.topology.part().group_size()
     groups = -(-ranks.count // size)
     first = (ranks.all // size + ranks.options.offset) % groups * size
     return first, np.minimum(size, ranks.count - first)

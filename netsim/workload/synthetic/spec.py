@@ -65,7 +65,7 @@ class PatternSpec(WorkloadSpec):
 
     def notes(self, topology: TopologySpec) -> list[str]:
         """Warn if the pattern may not be the one that was meant."""
-        if self.pattern == "tornado" and len(topology.lattice_sides()) > 2:
+        if self.pattern == "tornado" and len(topology.part().lattice_sides()) > 2:
             return ["`tornado` shifts a rank's number; BookSim's and the textbooks' is `coordinate_tornado`"]
         return []
 
@@ -95,13 +95,16 @@ class SyntheticSpec(Timing, PatternSpec):
 
     def capacity(self, topology: TopologySpec) -> int:
         """Its ranks are NICs, not GPUs."""
-        return topology.sizes()["endpoints"]
+        return topology.whole_sizes()["endpoints"]
+
+    def places_in_a_node(self, topology: TopologySpec) -> int:
+        return topology.servers(0).node.nic_count
 
     def prepare(self, topology: TopologySpec, seed: int) -> Workload:
         if type(self) is SyntheticSpec:
             require_joined_rails(topology)
         places, traffic = self.traffic(topology, seed, self.load)
-        group_size = peek(self, "group_size") or topology.group_size()
+        group_size = peek(self, "group_size") or topology.part().group_size()
         return OpenLoop(places, self, traffic, group_size, topology.access_link()[0], self.notes(topology))
 
 
@@ -109,6 +112,8 @@ def require_joined_rails(topology: TopologySpec) -> None:
     """Raise InputError for a network in which packets cannot go from any NIC to any other."""
     if getattr(topology, "rail_only", False):
         raise InputError("kind: synthetic packets cannot change rails; use a `collective` on a rail-only network")
+    if topology.plane_count > 1:
+        raise InputError("kind: synthetic packets cannot change planes; use `flows` or a `collective`, or one plane")
 
 
 def _ask_pattern(function: Callable[[int, int], Any], rank: int, ranks: int) -> list[int]:

@@ -12,6 +12,7 @@ from netsim.routing.hop import (
 )
 from netsim.routing.route import choose_port
 from netsim.support.compiled import inlined
+from netsim.topology.wiring import NOT_RELAYED, relay_of
 
 _INTERMEDIATES_WITH_POOLS = 3  # a pool is so large that the many flows on it even its load out
 _INTERMEDIATES_IN_ONE_ZONE = 24  # for UGAL; in a torus, more would put every flow on nearly every link
@@ -30,15 +31,18 @@ def route_stream(state: State, index: int, scale: float) -> bool:
     stream, progress, routes = state.streams[index], state.progress[index], state.routes
     nodes, always_detours = routes.tables.nodes, routes.always_detours
     first, last, status = nodes[stream.src].leaf, nodes[stream.dst].leaf, state.status[0]
-    if status.uses_in_use + 2 * len(state.links) + 2 > len(state.uses):
+    if status.uses_in_use + 2 * len(state.links) + 4 > len(state.uses):
         return False
     if stream.bundle != NO_BUNDLE:
         _load_bundle(state, index)
         return True
     progress.first_use, progress.direct_share, progress.direct_latency, progress.detour_latency = NONE, 1, 0, 0
     progress.latency = state.latency[stream.src] + state.switch_latency + state.latency[stream.dst]
-    for port in (int(stream.src), int(nodes[stream.dst].leaf_port)):
-        _add_use(state, index, state.link_of_port[port], scale, False)
+    _use_ends(state, index, stream.src + 0, stream.dst + 0, scale)
+    if stream.relayed_from != NOT_RELAYED:
+        _use_ends(state, index, stream.relayed_from + 0, relay_of(state.wiring, stream.src + 0), scale)
+    if stream.relayed_to != NOT_RELAYED:
+        _use_ends(state, index, relay_of(state.wiring, stream.dst + 0), stream.relayed_to + 0, scale)
     if first == last:
         return True
     if routes.has_one_path:
@@ -69,6 +73,13 @@ def route_stream(state: State, index: int, scale: float) -> bool:
             progress.direct_latency = latency
     progress.direct_share = not always_detours
     return True
+
+
+@inlined
+def _use_ends(state: State, index: int, src: int, dst: int, scale: float) -> None:
+    """Use the link out of one endpoint, and the link into another."""
+    for port in (src, state.routes.tables.nodes[dst].leaf_port + 0):
+        _add_use(state, index, state.link_of_port[port], scale, False)
 
 
 @inlined

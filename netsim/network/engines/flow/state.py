@@ -19,6 +19,7 @@ from netsim.routing.hop import LOAD, Routes
 from netsim.support.compiled import Records, on_cache_lines, record_type, records
 from netsim.support.units import PS_PER_S
 from netsim.topology.fabric import Fabric
+from netsim.topology.wiring import Wiring
 
 MOST_INTERMEDIATES = 64
 
@@ -145,6 +146,7 @@ class State(NamedTuple):
     """The kernels can allocate nothing, so all that they use is here."""
 
     routes: Routes
+    wiring: Wiring
     meter: Meter
     switch_latency: int
     packet_size: int
@@ -222,6 +224,7 @@ def new_state(model: Model, meter: Meter) -> State:
     links = _links(model, link_of_port, port_rates(model, fabric))
     return State(
         routes=model.routes,
+        wiring=fabric.servers.wiring,
         meter=meter,
         switch_latency=fabric.switch.latency,
         packet_size=model.spec.packet_size,

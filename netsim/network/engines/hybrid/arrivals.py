@@ -3,6 +3,7 @@
 from netsim.network.engines.hybrid.clock import Clock, outer_time
 from netsim.network.engines.hybrid.ledger import NOT_BEGUN, Ledger
 from netsim.network.meter import Meter, count_in_account, count_message
+from netsim.network.packets import RELAY_CHANNEL
 from netsim.network.schedule import message_size
 from netsim.support.compiled import Record, Records, inlined, kernel
 
@@ -25,6 +26,7 @@ def count_arrivals(arrivals: Records, streams: Records, ledger: Ledger, meter: M
         messages = ledger.tape[ledger.totals[0].taped]
         messages.launch, messages.stream = stream.launch, arrival.stream
         messages.dst, messages.account, messages.created, messages.time = stream.dst, stream.account, now - latency, now
+        messages.is_relay_hop = stream.channel == RELAY_CHANNEL
         messages.count = track.owed.messages if is_last else 1
         messages.bytes = track.owed.bytes if is_last else message_size(stream, track.counted)
         _count(meter, messages, 0)
@@ -50,6 +52,8 @@ def count_again(meter: Meter, tape: Records, start: int) -> None:
 
 @inlined
 def _count(meter: Meter, messages: Record, start: int) -> None:
+    if messages.is_relay_hop:
+        return
     created, time = start + messages.created, start + messages.time
     count_message(meter, messages.dst, messages.bytes, created, time, messages.count)
     if len(meter.accounts):

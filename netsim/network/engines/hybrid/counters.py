@@ -7,6 +7,7 @@ import numpy as np
 from netsim.network.engines.base import Engine
 from netsim.network.engines.hybrid.counts import COLUMNS, counts_of
 from netsim.network.meter import queue_areas
+from netsim.network.packets import RELAY_CHANNEL
 from netsim.support.compiled import Records
 
 _ALL = slice(None)
@@ -46,7 +47,7 @@ class TrueCounters:
             return
         if self._of_accounts.sums.any() and not self._live_streams.all():
             self._of_accounts.sums -= np.where(self._live_streams, 0, self._estimated_payload() - self._launched)
-        np.add.at(self._launched, streams["account"], streams["total_bytes"])
+        np.add.at(self._launched, streams["account"], streams["total_bytes"] * (streams["channel"] != RELAY_CHANNEL))
 
     def end_stretch(self) -> None:
         """Add up what the present stretch has skipped, since another is about to begin."""

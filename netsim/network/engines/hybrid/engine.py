@@ -221,7 +221,7 @@ class HybridEngine(Engine):
         self._packets.require_no_deadlock()
 
     def work(self) -> Work:
-        looked_up, skipped = float(self._replays.payload().sum()), self._packets.skipped_bytes
+        looked_up, skipped = float(self._replays.ended_bytes), self._packets.skipped_bytes
         return Work(max(self._bytes - looked_up - skipped, 0), skipped, looked_up)
 
     def bytes_injected(self) -> float:

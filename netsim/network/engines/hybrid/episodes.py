@@ -29,6 +29,7 @@ class Episode:
     idle_before: int  # for which all of those had been, which may have made it rougher
     sizes: np.ndarray  # by stream, its bytes
     accounts: np.ndarray
+    delivers: np.ndarray  # which a relay's hop does not
     snapshots: list[Snapshot]
     reports: list[tuple[int, list[int]]] = field(default_factory=list)  # those of each time
     tape: Records = None  # its messages, in the order of their arrival

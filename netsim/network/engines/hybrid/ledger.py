@@ -65,7 +65,7 @@ TRANSFER = record_type(
 TOTALS = record_type(ticks="i8", skipped_packets="f8", taped="i8")
 # Messages that have arrived together. The first two fields say which stream of which launch they are of.
 MESSAGES = record_type(
-    **dict.fromkeys(["launch", "stream", "dst", "account", "bytes", "count", "created", "time"], "i8")
+    **dict.fromkeys(["launch", "stream", "dst", "account", "bytes", "count", "created", "time", "is_relay_hop"], "i8")
 )
 
 

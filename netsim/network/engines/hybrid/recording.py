@@ -6,6 +6,7 @@ from netsim.network.engines.hybrid.episodes import Episode, Snapshot
 from netsim.network.engines.hybrid.ledger import idle_time
 from netsim.network.engines.hybrid.parts import Part
 from netsim.network.engines.hybrid.stretching import StretchingEngine
+from netsim.network.packets import RELAY_CHANNEL
 from netsim.support.compiled import Records
 
 _FEWEST_SNAPSHOTS = 4
@@ -28,7 +29,8 @@ class Recording:
         senders, receivers = (np.unique(packets.ledger.node_of[part.column(end)]) for end in ("src", "dst"))
         sizes, accounts = part.column("total_bytes"), part.column("account")
         idle = idle_time(packets.ledger, senders, part.start) * packets.ledger.has_slack[accounts].any()
-        self.episode = Episode(part.ports, np.union1d(senders, receivers), senders, idle, sizes, accounts, [start])
+        nodes, delivers = np.union1d(senders, receivers), part.column("channel") != RELAY_CHANNEL
+        self.episode = Episode(part.ports, nodes, senders, idle, sizes, accounts, delivers, [start])
 
     def _left(self) -> np.ndarray:
         """A set that has ended may have given its places to another."""

@@ -86,7 +86,8 @@ class Replays:
         rest = unfinished_sets(episode, [each.stream_set for each in part.members], age, part.start)
         done = episode.sizes - np.concatenate([stream_set.streams["total_bytes"] for stream_set, _ in rest])
         self._counts[episode.ports] += episode.at(age).counts
-        np.add.at(self._payload, episode.accounts, done)
+        np.add.at(self._payload, episode.accounts, done * episode.delivers)
+        self.ended_bytes += int(done.sum())
         return rest
 
     def _count_messages(self, replay: Replay) -> None:
@@ -113,11 +114,12 @@ class Replays:
         payload = self._payload.copy()
         for part, replay in self._running.items():
             episode = replay.episode
-            np.add.at(payload, episode.accounts, (1 - episode.at(int(self._env.now) - part.start).left) * episode.sizes)
+            done = (1 - episode.at(int(self._env.now) - part.start).left) * episode.sizes
+            np.add.at(payload, episode.accounts, done * episode.delivers)
         return payload
 
     def _add_ended(self) -> None:
         for episode, times in self._ended.items():
             self._counts[episode.ports] += times * episode.snapshots[-1].counts
-            np.add.at(self._payload, episode.accounts, times * episode.sizes)
+            np.add.at(self._payload, episode.accounts, times * episode.sizes * episode.delivers)
         self._ended.clear()

@@ -6,6 +6,7 @@ from netsim.network.engines.packet.threads import ARRIVAL_MAIL, post
 from netsim.network.engines.queues import NONE, pop, push, push_event
 from netsim.network.meter import count_in_account, count_open_loop_packet
 from netsim.network.model import packets_in
+from netsim.network.packets import RELAY_CHANNEL
 from netsim.network.schedule import NO_STREAM
 from netsim.support.compiled import Record, inlined
 from netsim.support.references import by_part
@@ -28,7 +29,8 @@ def count_arrived(state: State, endpoint: int, now: int) -> None:
     while wire.head != NONE and state.packets[wire.head].time <= now:
         index = pop(wire, state.packets)
         packet = state.packets[index]
-        state.meter.accounts[packet.account].bytes += packet.bytes - state.header_size
+        if packet.channel != RELAY_CHANNEL:
+            state.meter.accounts[packet.account].bytes += packet.bytes - state.header_size
         if packet.stream == NO_STREAM:
             count_in_account(state.meter, packet.account, packet.created, packet.time, 1)
         free_packet(state, index)

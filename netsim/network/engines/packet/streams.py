@@ -8,6 +8,7 @@ from netsim.network.engines.packet.state import State
 from netsim.network.engines.packet.timers import wake
 from netsim.network.engines.queues import push_event
 from netsim.network.meter import count_in_account, count_message
+from netsim.network.packets import RELAY_CHANNEL
 from netsim.network.schedule import NO_STREAM, message_size
 from netsim.network.streams import gate_counter
 from netsim.support.compiled import inlined
@@ -49,7 +50,7 @@ def _message_arrives(state: State, index: int, created: int, now: int) -> None:
     stream, progress = state.streams[index], state.progress[index]
     if len(state.arrivals):
         _note_arrival(state, index, created, now)
-    else:
+    elif stream.channel != RELAY_CHANNEL:
         count_message(state.meter, stream.dst, message_size(stream, progress.delivered), created, now, 1)
         if len(state.meter.accounts):
             count_in_account(state.meter, stream.account, created, now, 1)

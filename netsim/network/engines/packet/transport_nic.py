@@ -20,6 +20,7 @@ from netsim.network.engines.packet.receiving import free_packet
 from netsim.network.engines.packet.transport_link import send
 from netsim.network.engines.queues import NONE, pop, push, unlink
 from netsim.network.meter import count_in_account
+from netsim.network.packets import RELAY_CHANNEL
 from netsim.network.switching.classes import charge, class_of
 from netsim.network.transport import sender
 from netsim.network.transport.datagrams import make_datagram
@@ -55,7 +56,8 @@ def activate(state: State, stream: int, now: int) -> None:
 @inlined
 def _count(state: State, packet: Record) -> None:
     """Put a packet that has arrived on its account, once."""
-    state.meter.accounts[packet.account].bytes += packet.payload
+    if packet.channel != RELAY_CHANNEL:
+        state.meter.accounts[packet.account].bytes += packet.payload
     packet.payload = 0
     if packet.kind == DATAGRAM:
         count_in_account(state.meter, packet.account, packet.created, packet.time, 1)

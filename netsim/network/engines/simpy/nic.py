@@ -11,7 +11,7 @@ from netsim.network.engines.simpy.streams import Stream
 from netsim.network.engines.simpy.wakeup import Process
 from netsim.network.meter import Meter, count_in_account, count_injection, count_message, count_open_loop_packet
 from netsim.network.model import Model
-from netsim.network.packets import PACKET
+from netsim.network.packets import PACKET, RELAY_CHANNEL
 from netsim.network.schedule import NO_STREAM
 from netsim.network.sources import Traffic, destination, next_source, take_packet
 from netsim.routing.hop import NO_SWITCH
@@ -154,7 +154,7 @@ class Nic:
             if packet.stream == NO_STREAM:
                 count_open_loop_packet(meter, packet, self.spec.packet_size, now)
             is_last = packet.stream == NO_STREAM or self._completes_message(packet)
-            if shared.model.keeps_accounts:
+            if shared.model.keeps_accounts and packet.channel != RELAY_CHANNEL:
                 meter.accounts[packet.account].bytes += packet.bytes - self.spec.network_header
                 if is_last:
                     count_in_account(meter, packet.account, packet.created, now, 1)
@@ -163,7 +163,7 @@ class Nic:
         """Give a packet to its stream, and count the message if that is then whole."""
         stream = self.shared.streams[packet.stream]
         size = stream.receive_packet(self.spec.packet_size)
-        if size is not None:
+        if size is not None and packet.channel != RELAY_CHANNEL:
             count_message(self.shared.meter, self.number, size, packet.created, int(self.env.now), 1)
         if stream.delivered == stream.given.count:
             del self.shared.streams[stream.number]

@@ -13,11 +13,12 @@ from netsim.network.engines.flow.paths import drop_use, route_stream
 from netsim.network.engines.flow.state import BUNDLE, State
 from netsim.network.engines.queues import NONE
 from netsim.network.model import packets_in
+from netsim.network.streams import ends_between
 from netsim.routing.hop import NO_SWITCH, Hop
 from netsim.routing.route import choose_port
 from netsim.support.compiled import Record, Records, inlined, kernel, record_type, records
 from netsim.support.references import by_reference
-from netsim.topology.wiring import Wiring, endpoints_between
+from netsim.topology.wiring import NOT_RELAYED, relay_of
 
 IN_A_NODE, IN_A_LEAF, BETWEEN_LEAVES = range(3)
 _DETOURS = 3  # the row of `loads` after those three
@@ -38,15 +39,14 @@ class Sums(NamedTuple):
     counts: np.ndarray  # of `touched` and of `open_runs`
     bundles: Records
     largest: Records
-    wiring: Wiring
     hashes_pairs: bool
 
 
-def new_sums(state: State, wiring: Wiring, hashes_pairs: bool) -> Sums:
+def new_sums(state: State, hashes_pairs: bool) -> Sums:
     """Return sums of nothing."""
     cells, nodes = (_DETOURS + 1) * len(state.links), len(state.splits)
     scratch = np.zeros(cells), np.zeros(cells, np.int64), records(nodes, _RUN), np.zeros(nodes, np.int64)
-    return Sums(*scratch, np.zeros(2, np.int64), records(3, BUNDLE), records(3, _LARGEST), wiring, hashes_pairs)
+    return Sums(*scratch, np.zeros(2, np.int64), records(3, BUNDLE), records(3, _LARGEST), hashes_pairs)
 
 
 def take_loads(sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -69,16 +69,19 @@ def add_pairs(
             if sender == receiver:
                 continue
             payload, channel = region_of(portions, sender, receiver)[1], (receiver - sender) % portions.channels
-            src, dst = endpoints_between(sums.wiring, places[sender], places[receiver], channel)
+            src, dst, origin, target = ends_between(state.wiring, places[sender], places[receiver], channel)
             size = float(payload)
             if state.headers[src]:
                 size += float(state.headers[src]) * packets_in(payload, state.packet_size)
-            kind = IN_A_LEAF if src < sums.wiring.all_nics else IN_A_NODE
+            kind = IN_A_LEAF if src < state.wiring.all_nics else IN_A_NODE
             if nodes[src].leaf != nodes[dst].leaf:
                 kind = BETWEEN_LEAVES
                 _add_to_run(state, sums, src, dst, channel, size)
-            _add_load(state, sums, kind, state.link_of_port[src], size)
-            _add_load(state, sums, kind, state.link_of_port[nodes[dst].leaf_port], size)
+            _load_ends(state, sums, kind, src, dst, size)
+            if origin != NOT_RELAYED:
+                _load_ends(state, sums, kind, origin, relay_of(state.wiring, src), size)
+            if target != NOT_RELAYED:
+                _load_ends(state, sums, kind, relay_of(state.wiring, dst), target, size)
             bundle, largest = sums.bundles[kind], sums.largest[kind]
             if size > bundle.wire_bytes or not bundle.pairs:
                 bundle.wire_bytes, largest.payload = size, payload
@@ -90,6 +93,12 @@ def add_pairs(
     for leaf in sums.open_runs[: sums.counts[1]]:
         _close_run(state, sums, sums.runs[leaf])
     sums.counts[1] = 0
+
+
+@inlined
+def _load_ends(state: State, sums: Sums, kind: int, src: int, dst: int, size: float) -> None:
+    _add_load(state, sums, kind, state.link_of_port[src], size)
+    _add_load(state, sums, kind, state.link_of_port[state.routes.tables.nodes[dst].leaf_port], size)
 
 
 @inlined

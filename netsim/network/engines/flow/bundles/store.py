@@ -99,8 +99,8 @@ class BundleStore:
 
     def _divide(self, state: State, schedule: AllToAll, places: np.ndarray) -> Division:
         servers = self._model.fabric.servers
-        # On rails, a GPU sends through all the leaves of its node.
-        nics = servers.nic_of(places - places % servers.wiring.gpus if servers.has_rails else places)
+        # On rails or planes, a GPU sends through several leaves of its node.
+        nics = servers.nic_of(places - places % servers.wiring.gpus if servers.wiring.rails > 1 else places)
         return divide(schedule, state.routes.tables.nodes["leaf"][nics], state.routes.may_detour)
 
     def _measure(
@@ -114,10 +114,7 @@ class BundleStore:
     def _each_pair_of_blocks(
         self, state: State, schedule: AllToAll, places: np.ndarray, division: Division
     ) -> Iterator[tuple[Records, Records, Records]]:
-        servers = self._model.fabric.servers
-        sums = self._sums = self._sums or new_sums(
-            state, servers.wiring, self._model.spec.routing.policy.hashes_entropy
-        )
+        sums = self._sums = self._sums or new_sums(state, self._model.spec.routing.policy.hashes_entropy)
         with task("adding up an all-to-all, which the first time is also compiled") as adding:
             done = 0
             for senders, receivers in itertools.product(division.senders, division.receivers):

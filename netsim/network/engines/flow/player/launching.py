@@ -8,9 +8,9 @@ from netsim.network.engines.flow.starting import count_down
 from netsim.network.engines.flow.state import State
 from netsim.network.engines.queues import NONE, pop, push_event
 from netsim.network.playbook import SEND
-from netsim.network.streams import NO_GATE, NO_REPORT, fill_message
+from netsim.network.streams import NO_GATE, NO_REPORT, ends_between, fill_message
 from netsim.support.compiled import Record, inlined
-from netsim.topology.wiring import endpoints_between
+from netsim.topology.wiring import stripe_of
 
 
 @inlined
@@ -54,21 +54,30 @@ def launch_messages(state: State, plays: Plays, now: int) -> bool:
     status.launch = status.launch or next_number(plays)
     while status.outgoing.head != NONE:
         task = plays.tasks[status.outgoing.head]
-        if not _take_blocks(state, plays, task, 0, 1):
+        if not _take_blocks(state, plays, task, plays.message_class, 1):
             return False
         index, rank = pop(status.outgoing, plays.tasks), plays.ranks[task.rank]
-        stream, opening, closing = state.streams[task.first_stream], task.first_gate + 0, task.first_gate + 1
-        src, dst = endpoints_between(plays.wiring, rank.place + 0, plays.ranks[peer_of(plays, task)].place + 0, 0)
-        account = plays.plays[rank.play].message_account + 0
-        fill_message(stream, src, dst, plays.steps[task.step].bytes, 0, account, closing)
-        stream.launch, task.ticket, task.members = status.launch, next_number(plays), 1
-        state.progress[task.first_stream] = state.blank[0]
-        state.progress[task.first_stream].order = task.ticket
-        _fill_gate(state.gates[opening], 1, task.first_stream + 0, 1, NO_REPORT)
-        _fill_gate(state.gates[closing], 2, 0, 0, OWN_NUMBERS + index)
+        opening, closing, stripes = task.first_gate + 0, task.first_gate + 1, state.wiring.stripes
+        task.members = 1
+        for stripe in range(stripes):
+            stream, place = state.streams[task.first_stream + stripe], task.first_stream + stripe
+            size, channel = stripe_of(state.wiring, plays.steps[task.step].bytes, 0, stripe)
+            fill_message(stream, size, channel, plays.plays[rank.play].message_account + 0, closing)
+            _place(state, stream, rank.place + 0, plays.ranks[peer_of(plays, task)].place + 0)
+            stream.launch, task.ticket = status.launch, next_number(plays)
+            state.progress[place] = state.blank[0]
+            state.progress[place].order = task.ticket
+        _fill_gate(state.gates[opening], 1, task.first_stream + 0, stripes, NO_REPORT)
+        _fill_gate(state.gates[closing], 2 * stripes, 0, 0, OWN_NUMBERS + index)
         count_down(state, opening, now)
     status.launch = 0
     return True
+
+
+@inlined
+def _place(state: State, stream: Record, src: int, dst: int) -> None:
+    ends = ends_between(state.wiring, src, dst, stream.channel + 0)
+    stream.src, stream.dst, stream.relayed_from, stream.relayed_to = ends
 
 
 @inlined
@@ -101,7 +110,7 @@ def launch_collective(state: State, plays: Plays, leader: int, now: int) -> bool
         stream.account = group.account
         if not template.has_endpoints:
             src, dst = plays.places[group.first_place + stream.src], plays.places[group.first_place + stream.dst]
-            stream.src, stream.dst = endpoints_between(plays.wiring, src, dst, stream.channel + 0)
+            _place(state, stream, src, dst)
     # The last gates report, one for each rank in its order.
     index = leader
     for gate in state.gates[first_gate + template.gates - group.members : first_gate + template.gates]:

@@ -13,7 +13,6 @@ from netsim.network.model import Model
 from netsim.network.playbook import GROUP, KINDS_OF_TRAFFIC, MEMBERSHIP, RANK, STEP
 from netsim.network.streams import GATE, STREAM
 from netsim.support.compiled import Records, record_type, records
-from netsim.topology.wiring import Wiring
 
 # Python's tickets and stream numbers stay below this, and the player's own start from it.
 OWN_NUMBERS = 1 << 60
@@ -91,7 +90,7 @@ class Plays(NamedTuple):
     """The tables of all playbooks are joined end to end."""
 
     status: Records
-    wiring: Wiring
+    message_class: int  # the size class of a block with a stream for each stripe
     logs_charges: bool
     # From playbooks.
     plays: Records
@@ -136,7 +135,7 @@ def new_plays(model: Model) -> Plays:
     empty = {name: np.zeros(0, np.int32) for name in ("dependents", "calls", "gatherings", "template_of_form")}
     return Plays(
         status=records(1, STATUS, ended=NONE, outgoing=NONE, free_task=NONE, numbers=OWN_NUMBERS),
-        wiring=model.fabric.servers.wiring,
+        message_class=(model.fabric.servers.wiring.stripes - 1).bit_length(),
         logs_charges=model.keeps_accounts,
         plays=records(0, PLAY),
         steps=records(0, STEP),

@@ -204,7 +204,8 @@ def _join(plays: Plays, index: int, now: int) -> None:
     if step.repeats:
         _charge(plays, leader, number + 0, step.repeats + 0, now)
     else:
-        at(plays, leader, now + group.launch_overhead, LAUNCH, COLLECTIVE_DUE)
+        delay = plays.prices[group.first_form + form_of(plays, group, task), 0]
+        at(plays, leader, now + delay, LAUNCH, COLLECTIVE_DUE)
 
 
 @inlined

@@ -11,6 +11,7 @@ from netsim.network.engines.simpy.nic import Nic
 from netsim.network.engines.simpy.streams import Stream
 from netsim.network.engines.simpy.wakeup import Process
 from netsim.network.meter import count_in_account, count_message, count_open_loop_packet
+from netsim.network.packets import RELAY_CHANNEL
 from netsim.network.sizing.transport import Transport
 from netsim.network.switching.state import Switching
 from netsim.network.transport import receiver, sender
@@ -177,7 +178,8 @@ class TransportNic(Nic):
             self.replies[self.shared.arbitration.class_of(packet.queue)].append(packet)
 
     def _count_new(self, packet: Record) -> None:
-        self.shared.meter.accounts[packet.account].bytes += packet.payload
+        if packet.channel != RELAY_CHANNEL:
+            self.shared.meter.accounts[packet.account].bytes += packet.payload
         if self.shared.log is not None:
             self.shared.log.append((packet.src, packet.serial, packet.dst, int(self.env.now)))
 
@@ -185,8 +187,9 @@ class TransportNic(Nic):
         """Count the messages that have become whole."""
         stream, meter, now = own.stream, self.shared.meter, int(self.env.now)
         for _ in range(complete(own.pairs, pair, int(cumulative))):
-            created = int(own.words[stream.delivered])
-            count_message(meter, stream.given.dst, stream.deliver(), created, now, 1)
-            count_in_account(meter, stream.given.account, created, now, 1)
+            created, size = int(own.words[stream.delivered]), stream.deliver()
+            if stream.given.channel != RELAY_CHANNEL:
+                count_message(meter, stream.given.dst, size, created, now, 1)
+                count_in_account(meter, stream.given.account, created, now, 1)
         if stream.delivered == stream.given.count:
             self.shared.streams.pop(stream.number, None)

@@ -1,0 +1,67 @@
+"""The machines of the published measurements, from the catalogue and the columns of a row."""
+
+import argparse
+import csv
+import json
+import sys
+from pathlib import Path
+
+from netsim import catalogue
+
+NODES = {"a100": "dgx-a100", "h100": "dgx-h100", "h200": "dgx-h200", "b200": "dgx-b200", "gb200": "gb200-nvl72"}
+# Those that the catalogue lacks: the nearest that it has, and what differs.
+VARIANTS = {
+    "a100-40gb": ("a100", {"gpu": {"memory": "40GiB", "memory_bandwidth": "1555GB/s"}}),
+    # Power goes with about the cube of the clock, and an H100 may otherwise draw 700 W.
+    "h100-hbm2e-500w": (
+        "h100",
+        {"gpu": {"memory": "96GiB", "memory_bandwidth": "2.4TB/s", "matmul_efficiency": 0.7 * (5 / 7) ** (1 / 3)}},
+    ),
+    "h800": ("h100", {"scale_up": {"bandwidth": "200GB/s"}}),
+    "gh200": ("h200", {"nccl": {"nvls": False}}),  # its GPUs are linked in pairs, without a switch
+}
+
+
+def node_of(gpu, gpus, nics):
+    """Return the settings of a node with so many GPUs of a kind in one NVLink domain."""
+    nearest, changes = VARIANTS.get(gpu, (gpu, {}))
+    if nearest not in NODES:
+        raise ValueError(f"there is no description of the GPU '{gpu}'")
+    node = catalogue.read("node", NODES[nearest])
+    node["gpu"] = catalogue.read("gpu", node["gpu"])
+    return node | {key: node[key] | own for key, own in changes.items()} | {"gpus": gpus, "nics": nics}
+
+
+def topology_of(row):
+    """Return a network that does not block, since few sources describe their switches."""
+    gpus = int(row["gpus_per_domain"])
+    nics, rate = int(row["nics_per_domain"] or gpus), row["nic_gbps"] or (200 if "a100" in row["gpu"] else 400)
+    endpoints = -(-int(row["gpus"]) // gpus) * nics
+    node = node_of(row["gpu"], gpus, nics)
+    return {"kind": "single_switch", "endpoints": endpoints, "bandwidth": f"{rate}Gb/s", "node": node}
+
+
+def command_line(description):
+    """Return a parser for the path of a table, and `--json`."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("table", type=Path)
+    parser.add_argument("--json", action="store_true", help="print only netsim's figures, an object for each row")
+    return parser
+
+
+def read_rows(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return [row for row in csv.DictReader(file) if any(row.values())]
+
+
+def or_none(predict, row):
+    """Return a row's prediction, or None if it cannot run, with the reason on standard error."""
+    try:
+        return predict(row)
+    except (ValueError, KeyError, RuntimeError) as error:
+        print(f"cannot run {row.get('id') or list(row.values())}: {error}", file=sys.stderr)
+        return None
+
+
+def print_json(column, figures):
+    print(json.dumps([{column: figure} for figure in figures]))

@@ -1,0 +1,92 @@
+"""All-reduces in which switches add the data up: a node's own (NVLS), or the network's (SHARP).
+
+Each channel has a *head* in every node. The head gets its node's sum of the channel's part, adds that up with the other
+nodes' heads, and hands the result back. A switch stands in the streams as a rank beyond the real ones.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from netsim.collectives.algorithms.tree import trees_over
+from netsim.collectives.operation import Collective, part
+from netsim.network.schedule import streams
+from netsim.support.compiled import Records
+
+_ACROSS, _BACK = 2, 5  # the first phases of the second stage and of the third
+
+
+class _Channel(NamedTuple):
+    number: int
+    heads: np.ndarray  # by node
+    size: int
+    offset: int
+
+
+_Stage = Callable[[Collective, list[_Channel]], Iterator[Records]]
+
+
+def nvls(collective: Collective) -> list[Records]:
+    """Return the streams of an all-reduce in each node's switch, with trees between the nodes."""
+    return _in_stages(collective, _in_each_switch, _on_trees)
+
+
+def sharp(collective: Collective) -> list[Records]:
+    """Return the streams of an all-reduce in the network's switches. Within a node, ranks send straight to heads."""
+    return _in_stages(collective, _straight_to_heads, _in_the_network)
+
+
+def nvls_sharp(collective: Collective) -> list[Records]:
+    """Return the streams of an all-reduce in the switches of both the nodes and the network."""
+    return _in_stages(collective, _in_each_switch, _in_the_network)
+
+
+def _in_stages(collective: Collective, within: _Stage, across: _Stage) -> list[Records]:
+    nodes = collective.layout.nodes
+    count = collective.layout.channels if len(nodes) > 1 else collective.ranks
+    channels = []
+    for number in range(count):
+        region, heads = part(collective.size, count, number), [each[number * len(each) // count] for each in nodes]
+        channels.append(_Channel(number, np.array(heads), int(region["size"]), int(region["offset"])))
+    return [*within(collective, channels), *(across(collective, channels) if len(nodes) > 1 else ())]
+
+
+def _in_each_switch(collective: Collective, channels: list[_Channel]) -> Iterator[Records]:
+    """A head's own data goes through the switch too, so each link carries the buffer and a part more, each way."""
+    _, heads, sizes, offsets = map(np.array, zip(*channels, strict=True))
+    for node, ranks in enumerate(collective.layout.nodes):
+        if len(ranks) > 1:
+            switch, for_each_head = (
+                np.full(len(ranks), collective.ranks + node),
+                np.full(len(heads), collective.ranks + node),
+            )
+            yield streams(ranks, switch, collective.size, reducing=1)
+            yield streams(for_each_head, heads[:, node], sizes, offset=offsets, phase=1)
+            yield streams(heads[:, node], for_each_head, sizes, offset=offsets, phase=_BACK)
+            yield streams(switch, ranks, collective.size, phase=_BACK + 1)
+
+
+def _straight_to_heads(collective: Collective, channels: list[_Channel]) -> Iterator[Records]:
+    ranks = np.arange(collective.ranks)
+    for channel in channels:
+        heads = channel.heads[list(collective.layout.node_of_rank)]
+        others, heads = ranks[ranks != heads], heads[ranks != heads]
+        yield streams(others, heads, channel.size, offset=channel.offset, reducing=1)
+        yield streams(heads, others, channel.size, offset=channel.offset, phase=_BACK)
+
+
+def _on_trees(collective: Collective, channels: list[_Channel]) -> Iterator[Records]:
+    # A head has only one buffer here, so no tree may add to it before its node's sum is there.
+    yield from _in_the_network(collective, [channel._replace(size=0) for channel in channels])
+    for channel in channels:
+        for tree in trees_over(channel.heads.tolist(), channel.number, channel.size, channel.offset):
+            tree["phase"] = _ACROSS + 2
+            yield tree
+
+
+def _in_the_network(collective: Collective, channels: list[_Channel]) -> Iterator[Records]:
+    for number, heads, size, offset in channels:
+        switches = np.full(len(heads), collective.ranks + len(heads) + number)
+        yield streams(heads, switches, size, offset=offset, channel=number, reducing=1, phase=_ACROSS)
+        yield streams(switches, heads, size, offset=offset, channel=number, phase=_ACROSS + 1)

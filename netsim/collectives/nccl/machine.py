@@ -1,0 +1,48 @@
+"""The few figures of a machine on which the choice and the cost of a collective depend."""
+
+from typing import NamedTuple
+
+from netsim.topology.hardware.spec import Hardware
+
+PS_PER_US = 10**6
+_RATED_INNER_SHARE, _RATED_NIC_SHARE = 0.8, 0.96  # NCCL rates an NVLink of 25 GB/s at 20, and a NIC of 50 at 48
+
+
+class Machine(NamedTuple):
+    """Rates are in bytes a second as software sees them, and latencies in microseconds."""
+
+    inner_rate: float
+    inner_latency: float
+    nic_rate: float
+    network_latency: float
+    has_scale_up: bool
+    protocols: tuple[str, ...] = ()  # none if the node has no `nccl`, and so software costs nothing
+    generation: str = "hopper"
+    nvls: bool = False
+    sharp: bool = False
+    rated: tuple[float, float] | None = None  # the two rates as NCCL takes them to be
+
+    def as_nccl_sees_it(self) -> "Machine":
+        """Return the machine with its links' rated figures. NCCL chooses by those, however well the links work."""
+        return self._replace(inner_rate=self.rated[0], nic_rate=self.rated[1]) if self.rated else self
+
+    @classmethod
+    def of(cls, hardware: Hardware) -> "Machine":
+        """Return the figures of a topology's nodes."""
+        node = hardware.servers(0).node
+        bandwidth, latency = node.nic_figures(*hardware.access_link())
+        between = (2 * latency + hardware.switch.latency) / PS_PER_US
+        if inside := node.scale_up or node.pcie:
+            machine = cls(inside.usable / 8, inside.latency / PS_PER_US, bandwidth / 8, between, bool(node.scale_up))
+        else:
+            machine = cls(bandwidth / 8 * node.nic_count, between, bandwidth / 8, between, False)
+        if not (nccl := node.nccl):
+            return machine
+        rated_nic = node.pcie_cap(hardware.access_link()[0]) / 8 * _RATED_NIC_SHARE
+        return machine._replace(
+            protocols=tuple(nccl.protocols),
+            generation=nccl.generation,
+            nvls=nccl.nvls and machine.has_scale_up,
+            sharp=nccl.sharp,
+            rated=(inside.bandwidth / 8 * _RATED_INNER_SHARE if inside else machine.inner_rate, rated_nic),
+        )

@@ -1,0 +1,147 @@
+"""The time of a collective under each of NCCL's own algorithms and protocols: a latency, plus size over bandwidth."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from netsim.collectives.algorithms.table import ALGORITHMS
+from netsim.collectives.nccl import figures
+from netsim.collectives.nccl.figures import GENERATIONS, LATENCIES, Latencies
+from netsim.collectives.nccl.machine import Machine
+from netsim.collectives.operation import Collective
+
+US_PER_S = 10**6
+
+
+class Route(NamedTuple):
+    """An algorithm takes so many hops one after another, and on its links alone moves the buffer at this rate."""
+
+    inner_hops: float
+    network_hops: float
+    rate: float
+
+
+class Estimate(NamedTuple):
+    """An algorithm with a protocol has this latency in microseconds, and this rate in bytes a second."""
+
+    algorithm: str
+    protocol: str  # empty on a machine whose software costs nothing
+    route: Route
+    latency: float
+    rate: float
+
+    def time(self, size: int) -> float:
+        """Return the microseconds that a buffer of this size takes."""
+        return self.latency + size / self.rate * US_PER_S
+
+
+def candidates(collective: Collective, machine: Machine) -> list[str]:
+    """List the algorithms among which NCCL chooses for an operation. It is empty for those made of plain sends."""
+    nodes = len(collective.layout.nodes)
+    has_nvls = machine.nvls and collective.ranks > nodes and "simple" in machine.protocols
+    has_sharp = machine.sharp and nodes > 1 and "simple" in machine.protocols
+    is_there = {"ring": True, "tree": True, "nvls": has_nvls, "sharp": has_sharp, "nvls_sharp": has_nvls and has_sharp}
+    return [name for name in is_there if is_there[name] and collective.op in ALGORITHMS[name].ops]
+
+
+def is_modelled(algorithm: str) -> bool:
+    """Tell whether an algorithm is one of NCCL's own."""
+    return (algorithm, "simple") in LATENCIES
+
+
+def estimates(collective: Collective, algorithm: str, machine: Machine) -> Iterator[Estimate]:
+    """Yield an estimate for each protocol that one of NCCL's own algorithms can use."""
+    route = _route(collective, algorithm, machine)
+    if not machine.protocols:
+        latency = route.inner_hops * machine.inner_latency + route.network_hops * machine.network_latency
+        yield Estimate(
+            algorithm, "", route, latency, route.rate * (figures.TREE_SHARE["simple"] if algorithm == "tree" else 1)
+        )
+        return
+    usable = [each for each in machine.protocols if (algorithm, each) in LATENCIES]
+    if not machine.has_scale_up and route.inner_hops:
+        usable = [each for each in usable if each != "ll128"]  # it needs NVLink's stores of 128 bytes
+    for protocol in usable or ["simple"]:
+        latency = _latency(collective, algorithm, protocol, route, machine)
+        rate = _rate(collective, algorithm, protocol, route, machine)
+        yield Estimate(
+            algorithm,
+            protocol,
+            route,
+            latency,
+            min(rate, _cap_of_channels(collective, algorithm, protocol, machine))
+            * _correction(collective.size, algorithm, protocol),
+        )
+
+
+def along(route: Route, latencies: Latencies, machine: Machine) -> float:
+    """Return the microseconds of a start and of a route's hops."""
+    inner = latencies.nvlink if machine.has_scale_up else latencies.pcie
+    return latencies.base + route.inner_hops * inner + route.network_hops * latencies.network
+
+
+def _passes(collective: Collective, algorithm: str) -> float:
+    """Return how many times the buffer crosses each link of a ring or a tree, by nccl-tests' count."""
+    return 2 if algorithm == "tree" or collective.op == "barrier" else collective.bus_factor
+
+
+def _route(collective: Collective, algorithm: str, machine: Machine) -> Route:
+    ranks, nodes = collective.ranks, len(collective.layout.nodes)
+    inner = machine.inner_rate if ranks > nodes else math.inf
+    network = machine.nic_rate * collective.layout.channels if nodes > 1 else math.inf
+    if algorithm == "ring":
+        if nodes > 1 and collective.layout.channels >= ranks / nodes > 1:
+            inner *= ranks / (ranks - nodes)  # each GPU sends one ring's share by its NIC
+        rounds = 2 if collective.op in ("all_reduce", "barrier") else 1
+        return Route(rounds * (ranks - nodes), rounds * (nodes - 1), min(inner, network) / _passes(collective, "ring"))
+    per_node, levels = ranks / nodes, math.log2(nodes) // 1
+    on_trees = network if nodes == 2 else network / 2  # two nodes exchange the buffer only once
+    return {
+        "tree": Route(2 * (per_node - 1), 2 * levels, min(inner / 2, on_trees)),
+        "nvls": Route(1, 2 * levels, min(inner * per_node / (per_node + 1), on_trees)),
+        "nvls_sharp": Route(1, nodes > 1, min(inner * per_node / (per_node + 1), network)),
+        "sharp": Route(2 * (per_node > 1), nodes > 1, min(inner * per_node / max(2 * per_node - 2, 1), network)),
+    }[algorithm]
+
+
+def _latency(collective: Collective, algorithm: str, protocol: str, route: Route, machine: Machine) -> float:
+    latencies, layout = LATENCIES[algorithm, protocol], collective.layout
+    if algorithm != "ring" or len(layout.nodes) == 1:
+        return along(route, latencies, machine)
+    least = figures.LEAST_HOP_ACROSS_NODES[protocol]
+    latencies = latencies._replace(nvlink=max(latencies.nvlink, least), pcie=max(latencies.pcie, least))
+    if not route.inner_hops:
+        latencies = latencies._replace(network=LATENCIES["tree", protocol].network)  # nothing hides any of it
+    is_long = collective.size >= 64 * layout.channels * collective.ranks
+    has_plateau = (collective.op, protocol) == ("all_reduce", "simple") and is_long
+    return along(route, latencies, machine) * (figures.RING_PLATEAU if has_plateau else 1)
+
+
+def _rate(collective: Collective, algorithm: str, protocol: str, route: Route, machine: Machine) -> float:
+    generation, nodes = GENERATIONS[machine.generation], len(collective.layout.nodes)
+    if algorithm == "sharp":
+        return route.rate * figures.SHARP_SHARE
+    if algorithm in ("nvls", "nvls_sharp"):
+        per_node = collective.ranks / nodes
+        channel = min(machine.inner_rate / (per_node + 1), generation.fastest_channel)
+        return min(route.rate, per_node * channel * generation.nvls_share)
+    rate = route.rate * (figures.RING_SHARE if algorithm == "ring" else figures.TREE_SHARE)[protocol]
+    if protocol == "ll":
+        cap = generation.ll_cap if nodes == 1 else figures.LL_CAPS_ACROSS_NODES[nodes > 2]
+        rate = min(rate, cap / _passes(collective, algorithm))
+    return rate
+
+
+def _cap_of_channels(collective: Collective, algorithm: str, protocol: str, machine: Machine) -> float:
+    """Within a node there are so many channels that they are no limit."""
+    channels, nodes = collective.layout.channels, len(collective.layout.nodes)
+    caps = GENERATIONS[machine.generation].channel_caps.get((algorithm, protocol))
+    if nodes == 1 or not caps:
+        return math.inf
+    doubled = 2 if channels <= figures.MOST_CHANNELS_DOUBLED else 1
+    return doubled * channels * caps[nodes > 2] / _passes(collective, algorithm)
+
+
+def _correction(size: int, algorithm: str, protocol: str) -> float:
+    shares, column = figures.TREE_CORRECTION[protocol], (size // 64).bit_length() - 1
+    return shares[column] if algorithm == "tree" and 0 <= column < len(shares) else 1

@@ -1,0 +1,45 @@
+"""The Schedule of a collective under a built-in algorithm."""
+
+from functools import lru_cache
+
+from netsim.collectives.algorithms.table import ALGORITHMS
+from netsim.collectives.operation import Collective, Layout, part
+from netsim.collectives.stand_ins import with_stand_ins
+from netsim.network.all_to_all import AllToAll
+from netsim.network.schedule import Schedule
+from netsim.support.compiled import Records
+
+_MOST_RANKS_STRIPED = 32  # in a larger all-to-all, each pair keeps to one plane, and the pairs even the load out
+
+
+def is_compact(op: str, ranks: int, algorithm: str) -> bool:
+    """Tell whether a schedule can do without a stream for each pair of ranks."""
+    return (op, algorithm) == ("all_to_all", "direct") and ranks > 1
+
+
+@lru_cache(maxsize=32)
+def schedule(collective: Collective, algorithm: str) -> Schedule:
+    """Return the Schedule of a collective under the named algorithm. With one rank it is empty."""
+    is_striped = collective.layout.stripes > 1 and collective.ranks <= _MOST_RANKS_STRIPED
+    if is_compact(collective.op, collective.ranks, algorithm) and not is_striped:
+        return AllToAll(collective.portions)
+    described = data_flow(collective, algorithm)
+    return with_stand_ins(described) if ALGORITHMS[algorithm].reduces_in_switches else described
+
+
+def data_flow(collective: Collective, algorithm: str) -> Schedule:
+    """Return the streams as the algorithm describes them, with any reducing switches as ranks beyond the real ones."""
+    declared = ALGORITHMS[algorithm]
+    pieces = declared.build(collective) if collective.ranks > 1 else []
+    if collective.layout.stripes > 1 and not declared.uses_channels:
+        pieces = [
+            _stripe(piece, collective.layout, stripe) for stripe in range(collective.layout.stripes) for piece in pieces
+        ]
+    return Schedule.of(collective.ranks, *pieces)
+
+
+def _stripe(streams: Records, layout: Layout, stripe: int) -> Records:
+    """Return one stripe of each of some streams of one message."""
+    streams, region = streams.copy(), part(streams["bytes"], layout.stripes, stripe, streams["offset"])
+    streams["bytes"], streams["offset"], streams["channel"] = region["size"], region["offset"], stripe
+    return streams
