@@ -22,6 +22,7 @@ SECTION_OF_KEY = {
     "prices": "topologies/prices",
     "workload": "workloads",
     "model": "workloads/models",
+    "software": "workloads/software",
 }
 
 _PACKAGE = Path(__file__).parent
@@ -57,7 +58,9 @@ def find(section: str, name: str | Path, folder: Path = Path()) -> Path:
 def read(key: str, name: str | Path, folder: Path = Path()) -> dict[str, Any]:
     """Return the settings that a name or path stands for as the value of `key`."""
     path = find(SECTION_OF_KEY[key], name, folder)
-    return anchor_paths(_content(path.resolve(), fingerprint.of_file(path)), path.parent, folder)
+    settings = anchor_paths(_content(path.resolve(), fingerprint.of_file(path)), path.parent, folder)
+    is_topology = key == "node" and isinstance(settings.get("node"), Mapping)  # as `netsim calibrate` writes one
+    return settings["node"] if is_topology else settings
 
 
 @lru_cache(maxsize=64)

@@ -102,7 +102,11 @@ def draw_topology(rng, engine):
     topology = dict(rng.choice([*SMALL_TOPOLOGIES, RAILS]))
     topology |= {"bandwidth": rng.choice(["25Gb/s", "400Gb/s"]), "latency": rng.choice(["5ns", "50ns", "1us"])}
     if topology["kind"] == "rail" or (rng.random() < 0.5 and topology_spec(topology).places % 2 == 0):
-        topology["node"] = NODE
+        topology["node"] = NODE | rng.choice([{}, {"nccl": {"nvls": True, "sharp": rng.random() < 0.5}}])
+    if rng.random() < 0.25 and topology["kind"] != "rail":
+        topology["planes"] = rng.choice([2, 3])
+    if rng.random() < 0.1 and "endpoints" not in topology and "planes" not in topology:
+        topology["sites"] = {"count": 2, "distance_km": 0.3, "links": rng.choice([1, 3])}
     if engine != "flow":
         topology["switch"] = {"queueing": rng.choice(["voq", "fifo"])}
         if rng.random() < 0.4:
@@ -126,7 +130,7 @@ def draw_fault(rng):
 
 
 def draw_workload(rng, topology, places, engine):
-    if engine != "flow" and rng.random() < 0.15:
+    if engine != "flow" and "planes" not in topology and rng.random() < 0.15:
         pattern = rng.choice(["uniform", "shift", "hotspot", "permutation"])
         window = "300us" if engine == "simpy" and topology["bandwidth"] == "25Gb/s" else "30us"
         load = {"kind": "synthetic", "pattern": pattern, "load": rng.choice([0.3, 0.9]), "duration": window}
@@ -148,7 +152,9 @@ def draw_job(rng, topology, places):
     draw = rng.choice([draw_messages, draw_flows, draw_collective, draw_training, draw_training])
     if "storage" in topology and rng.random() < 0.3:
         draw = draw_loader
-    job = draw(rng, min(places, 8)) | {"placement": rng.choice(["packed", "spread", "random"])}
+    job = draw(rng, min(places, 8)) | {"placement": rng.choice(["packed", "spread", "random", "domains"])}
+    if job["kind"] == "collective" and ALGORITHMS[job["algorithm"]].needs_scale_up and "node" not in topology:
+        job["algorithm"] = "auto"
     if "storage" in topology and job["kind"] == "training":
         job |= rng.choice([{"data": draw_data(rng)}, {"checkpoint": {"interval": 5, "size": "300kB"}}]) | {"steps": 2}
     return job
@@ -180,12 +186,24 @@ def draw_training(rng, most):
         ranks *= parallel[axis]
     model = {"layers": 2, "hidden": 32, "heads": 2, "sequence": 32, "vocabulary": 64, "experts": rng.choice([1, 4])}
     parallel["expert"] = parallel["data"] if model["experts"] > 1 else 1
+    parallel |= {"ring_attention": rng.random() < 0.5, "shard_group": rng.choice([None, 1, parallel["data"]])}
+    parallel["schedule"] = (
+        rng.choice(["1f1b", "1f1b", "zero_bubble", "dualpipe"]) if parallel["pipeline"] > 1 else "1f1b"
+    )
+    parallel["expert_tensor"] = rng.choice([None, 1])
+    model |= rng.choice([{}, {"latent": {"kv_rank": 8, "rope_size": 4}, "shared_experts": 1, "dense_layers": 1}])
     return {
         "kind": "training",
+        "software": rng.choice([None, None, {"prefetches_weights": True, "layer_launch": "100us"}]),
+        "precision": rng.choice(["bf16", "fp8"]),
+        "recompute": rng.choice(["none", 0.5]),
+        "gradient_bytes": rng.choice([None, 4]),
+        "overlap_tensor": rng.random() < 0.3,
+        "dispatch": {"precision": "fp8", "overlap": parallel["schedule"] != "zero_bubble" and rng.random() < 0.5},
         "model": model,
         "parallel": parallel,
         "ranks": ranks,
-        "global_batch": 2 * parallel["data"],
+        "global_batch": (4 if parallel["schedule"] == "dualpipe" else 2) * parallel["data"],
         "overlap": rng.random() < 0.7,
         "bucket_size": rng.choice(["1kB", "1MB"]),
         "expert_skew": rng.choice([0, 1]),

@@ -43,7 +43,11 @@ def check_bytes_are_conserved(experiment, record, links):
     slack = len(links) if experiment["engine"] == "flow" else 0
     assert np.abs(sent - received)[~is_endpoint].max() <= slack
     assert sent[is_endpoint].sum() == pytest.approx(received[is_endpoint].sum(), abs=slack)
-    if experiment["workload"]["kind"] == "messages":
+    if experiment["topology"]["kind"] == "rail" or "planes" in experiment["topology"]:
+        # Relayed bytes cross more links, and each stripe has headers of its own.
+        if experiment["workload"]["kind"] == "messages":
+            assert record["bytes_delivered"] == sum(each["size"] for each in experiment["workload"]["messages"])
+    elif experiment["workload"]["kind"] == "messages":
         messages = experiment["workload"]["messages"]
         sizes = np.array([each["size"] for each in messages if each["src"] != each["dst"]], int)
         packets = np.maximum(-(-sizes // experiment["packet_size"]), 1)
@@ -92,6 +96,8 @@ def check_settings_without_effect_can_go(experiment, record):
     without = copy.deepcopy(experiment)
     draws_by_number = experiment["routing"] in ("ecmp", "flowlet") or experiment.get("link_loss")
     for warning in record["warnings"]:
+        if "nvls" in str(experiment["workload"]) and warning.startswith("topology.node.scale_up"):
+            continue  # that algorithm is refused without it
         if draws_by_number and warning.startswith("topology.node.scale_up"):
             continue  # without it switches and ports have other numbers, and so other random draws
         if named := re.match(r"(?!faults|routing)([\w., ]+) ha(s|ve) no effect on this run", warning):
@@ -139,6 +145,8 @@ def check(seed):
         compiled, also = run(experiment | {"engine": "packet"})
         assert {name for name in record if record[name] != compiled[name]} == {"engine", "wall_time_s", "run"}
         assert "sample_interval" not in experiment or also.series(0).equals(results.series(0))
+    if experiment["engine"] == "packet" and not leaves_traffic_under_way(experiment):
+        assert record["bytes_delivered"] == run(without_packets(experiment))[0]["bytes_delivered"]
     if experiment["engine"] == "packet" and not is_open_loop(experiment):
         unskipped, _ = run(experiment | {"engine": "hybrid", "tolerance": 0})
         assert {name for name in record if record[name] != unskipped[name]} <= {

@@ -22,6 +22,7 @@ from netsim.cli.output import (
 from netsim.support.errors import located
 
 _CALIBRATED = "# Fitted to nccl-tests"
+_PINNED = "# Pinned to a measured step"
 
 
 def list_catalogue() -> None:
@@ -52,7 +53,7 @@ def topology(
         spec = topology_spec(settings)
         found = figures(spec)
     if output:
-        write_file(output, as_graphml(with_every_figure(spec.graph(), spec)), (".graphml",))
+        write_file(output, as_graphml(with_every_figure(spec.whole_graph(), spec)), (".graphml",))
     for note in spec.notes():
         remark(printable(f"note: {note}"))
     if as_json:
@@ -105,6 +106,8 @@ def calibrate(
         print(f"node.{key}: {value}")
         if value == 1:
             remark(f"warning: node.{key} is at its limit, so that link is probably faster than the topology says")
+    for doubt in fitting.doubts(topology_spec(settings), used):
+        remark(f"warning: {doubt}")
     print(quality)
     print_table(
         text_table(
@@ -112,6 +115,26 @@ def calibrate(
         )
     )
     remark(f"topology: {output}")
+
+
+def pin(
+    experiment: Annotated[str, typer.Argument(help="The training run that was measured, as an experiment.")],
+    step_time: Annotated[str, typer.Argument(help="How long its step took, such as 12.3s.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The pinned software, a YAML file.")],
+) -> None:
+    """Scale a training step's compute to match a measured step, for use at other sizes and on other networks."""
+    import yaml
+
+    from netsim.experiment.studies.pin import pinned_software
+
+    require_replaceable(output, _PINNED)
+    with working():
+        software = pinned_software(experiment, step_time)
+    write_file(output, f"{_PINNED}\n{yaml.safe_dump(software, sort_keys=False)}", YAML_SUFFIXES)
+    print(f"software.scale: {software['scale']:.4g}")
+    if not 2 / 3 < software["scale"] < 3 / 2:
+        remark("warning: that is far from 1, so the experiment may not describe the run, or its network was slow")
+    remark(f"software: {output}")
 
 
 def _errors_by_test(measurements: list, misses: Any) -> Iterator[tuple]:

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from netsim.support.settings import Count, KeyProblem, Settings, one_of, used_only
 
 AXES = ("tensor", "context", "data", "pipeline")
+SCHEDULES = ("1f1b", "gpipe", "interleaved", "zero_bubble", "dualpipe")
 Degree = Annotated[Count, Field(le=2**18)]
 
 
@@ -20,9 +21,12 @@ class Parallel(Settings):
     data: Degree | None = None  # by default what fills `ranks`
     pipeline: Degree = 1
     expert: Degree = 1  # groups of consecutive data ranks
+    expert_tensor: Degree | None = used_only(None, "by models with experts")  # by default `tensor`
+    ring_attention: bool = used_only(False, "with `parallel.context`")
     sequence: bool | None = used_only(None, "with `parallel.tensor`, whose group it splits the sequence over")
     zero: Annotated[int, Field(ge=0, le=3)] = used_only(0, "where several ranks hold the same weights")
-    schedule: Annotated[str, one_of(["1f1b", "gpipe", "interleaved"])] = "1f1b"
+    shard_group: Degree | None = used_only(None, "with `parallel.zero`")  # by default all that hold the same weights
+    schedule: Annotated[str, one_of(SCHEDULES)] = "1f1b"
     interleave: Degree = 1  # chunks of layers on each pipeline stage
     order: list[Annotated[str, one_of(AXES)]] = used_only(list(AXES), "where the job is split in two ways or more")
 
@@ -32,15 +36,19 @@ class Parallel(Settings):
             raise KeyProblem("order", f"list each of {', '.join(AXES)} once")
         if self.schedule == "interleaved" and self.interleave == 1:
             raise KeyProblem("interleave", "an interleaved schedule needs 2 or more chunks a stage; set it")
-        if self.interleave > 1 and (self.schedule == "gpipe" or self.pipeline == 1):
-            raise KeyProblem("interleave", "needs a `pipeline`, and does not go with gpipe; remove it")
+        if self.interleave > 1 and (self.schedule not in ("1f1b", "interleaved") or self.pipeline == 1):
+            raise KeyProblem("interleave", "needs a `pipeline`, and goes only with the 1f1b schedule; remove it")
+        if self.schedule == "dualpipe" and self.pipeline % 2:
+            raise KeyProblem("pipeline", "dualpipe is fed from both ends, and needs an even number of stages")
+        if self.tensor % (self.expert_tensor or 1):
+            raise KeyProblem("expert_tensor", f"must divide the tensor parallelism of {self.tensor}")
         return self
 
     def in_effect(self, splits_sequence: bool) -> "Parallel":
         """Return the layout with its options settled. `splits_sequence` is the default of `sequence`."""
         options = {
             "sequence": self.tensor > 1 and (splits_sequence if self.sequence is None else self.sequence),
-            "zero": self.zero if self.degree("data") * self.context > 1 else 0,
+            "zero": self.zero if self.weight_holders > 1 else 0,
             "order": self.order if sum(self.degree(axis) > 1 for axis in AXES) > 1 else list(AXES),
         }
         return self.model_copy(update=options)
@@ -54,6 +62,16 @@ class Parallel(Settings):
         """The number of ranks that the layout takes."""
         return math.prod(map(self.degree, AXES))
 
+    @property
+    def weight_holders(self) -> int:
+        """The number of ranks that hold the same weights, other than those of experts."""
+        return self.degree("data") * self.context * self._mirrors
+
+    @property
+    def _mirrors(self) -> int:
+        """The stages that hold the same layers, which under DualPipe are two."""
+        return 2 if self.schedule == "dualpipe" else 1
+
     def grid(self) -> np.ndarray:
         """Return the ranks in an array that is indexed by [tensor, context, data, pipeline]."""
         grid = np.arange(self.ranks).reshape([self.degree(axis) for axis in self.order], order="F")
@@ -61,18 +79,24 @@ class Parallel(Settings):
 
     def groups(self) -> dict[str, np.ndarray]:
         """Return, for each kind of group, an array with a row of ranks for each group."""
-        shape = (self.tensor, self.context, self.degree("data") // self.expert, self.expert, self.pipeline)
-        grid = self.grid().reshape(shape)
-
-        def along(*axes: int) -> np.ndarray:
-            rows = np.moveaxis(grid, axes, range(-len(axes), 0)).reshape(-1, math.prod(shape[axis] for axis in axes))
-            return np.sort(rows)
-
+        half = self.pipeline // self._mirrors
+        grid = np.stack([self.grid()[..., :half], self.grid()[..., ::-1][..., :half]][: self._mirrors], axis=-1)
         # Gradients are summed over all ranks that hold the same weights, which context ranks do too.
-        return {
-            "tensor": along(0),
-            "context": along(1),
-            "expert": along(3),
-            "data": along(1, 2, 3),
-            "replicas": along(1, 2),
+        groups = {"tensor": _along(grid, 0), "context": _along(grid, 1)}
+        if self.expert_tensor:
+            # As in Megatron-Core, a stage's ranks are dealt out anew for the experts, with the tensor ranks first.
+            experts = grid.reshape((self.expert_tensor, self.expert, -1, half, self._mirrors), order="F")
+            groups |= {"expert": _along(experts, 1), "data": _along(grid, 1, 2, 4), "replicas": _along(experts, 2, 4)}
+            return groups | {"expert_tensor": _along(experts, 0)}
+        experts = grid.reshape((self.tensor, self.context, -1, self.expert, half, self._mirrors))
+        return groups | {
+            "expert": _along(experts, 3),
+            "data": _along(grid, 1, 2, 4),
+            "replicas": _along(experts, 1, 2, 5),
         }
+
+
+def _along(grid: np.ndarray, *axes: int) -> np.ndarray:
+    """Return a row for each set of ranks that differ only along these axes."""
+    size = math.prod(grid.shape[axis] for axis in axes)
+    return np.sort(np.moveaxis(grid, axes, range(-len(axes), 0)).reshape(-1, size))

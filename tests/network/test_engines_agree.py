@@ -9,8 +9,8 @@ from helpers import ENGINES, ROUTINGS, SMALL_TOPOLOGIES
 
 import netsim
 from netsim.collectives.algorithms.table import ALGORITHMS
-from netsim.collectives.choice import schedule
 from netsim.collectives.operation import Collective, Layout
+from netsim.collectives.schedules import schedule
 from netsim.network.class_choice import ClassChoice
 from netsim.network.engines.packet import engine, loop, pools, state
 from netsim.network.transport.congestion import ACK, START, TIMER

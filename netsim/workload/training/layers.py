@@ -1,5 +1,6 @@
 """A model as a list of layers, each saying what one GPU computes and exchanges for one micro-batch."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from netsim.support.arithmetic import ceil_div
 from netsim.support.settings import Settings
 from netsim.support.units import PS_PER_S
 from netsim.topology.hardware.node import Gpu
+from netsim.workload.training.dispatch import Dispatch
+from netsim.workload.training.software import Software
 
 _TILE = (256, 128)  # of a matrix product's result, as one multiprocessor computes it
 
@@ -16,13 +19,20 @@ _TILE = (256, 128)  # of a matrix product's result, as one multiprocessor comput
 class Exchange(NamedTuple):
     """An Exchange is a collective that a layer makes within one kind of group."""
 
-    group: str  # a key of Parallel.groups
+    group: str  # a key of `groups_of`
     op: str
     size: int
     split: int = 0  # 1 for tokens on their way to the experts, -1 on their way back
 
 
-Step = float | Exchange  # a number is picoseconds of compute
+class Overlap(NamedTuple):
+    """An Overlap is some collectives that run beside each other, and beside so many picoseconds of compute."""
+
+    exchanges: tuple[Exchange, ...]
+    compute: float = 0
+
+
+Step = float | Exchange | Overlap  # a number is picoseconds of compute
 
 
 @dataclass
@@ -38,6 +48,7 @@ class Layer:
     activation_bytes: float = 0  # kept for the backward pass
     output_bytes: int = 0  # sent on, if a pipeline stage ends here
     flops: float = 0  # of the forward pass
+    weight_gradients: float = 0  # compute that `backward` leaves out, since a schedule may put it off
 
 
 @dataclass
@@ -48,29 +59,44 @@ class Context:
     parallel: Parallel
     micro_batch: int
     recompute: str
-    value_bytes: int
+    value_bytes: int  # of an activation
+    software: Software = field(default_factory=Software)
+    is_fp8: bool = False
+    recomputed_share: float = 0  # of the layers, whose whole forward pass is done again
+    overlaps_tensor: bool = False
+    tensor_rate: float = math.inf  # of a tensor rank's link, in bytes a second
+    dispatch: Dispatch = field(default_factory=Dispatch)
+    expert_nodes: int = 1  # over which an expert group lies
     expert_load: float = 1  # this GPU's share of the experts' tokens, over an even share
     flops: float = field(default=0, init=False)  # counted by `matmul`
 
     def memory(self, moved_bytes: float, kernels: int = 1) -> float:
         """Return the time of kernels that only move data."""
-        rate = self.gpu.memory_bandwidth / 8 * self.gpu.memory_efficiency
-        return moved_bytes / rate * PS_PER_S + kernels * self.gpu.kernel_overhead
+        return self._traffic(moved_bytes * self.software.memory_passes) + kernels * self.gpu.kernel_overhead
+
+    def _traffic(self, moved_bytes: float) -> float:
+        return moved_bytes / (self.gpu.memory_bandwidth / 8 * self.gpu.memory_efficiency) * PS_PER_S
 
     def arithmetic(self, flops: float) -> float:
-        """Return the time of one kernel that is limited by its arithmetic."""
+        """Return the time of one kernel that is limited by its 16-bit arithmetic."""
         return flops / (self.gpu.teraflops * self.gpu.matmul_efficiency) + self.gpu.kernel_overhead
 
     def matmul(self, rows: float, inner: float, columns: float, batch: float = 1) -> tuple[float, float]:
-        """Count a product's flops, and return its forward and backward times.
+        """Count a 16-bit product's flops, and return its forward and backward times."""
+        forward, *backward = self.linear(rows, inner, columns, batch, may_be_fp8=False)
+        return forward, sum(backward)
 
-        The backward pass is one product for each factor.
-        """
+    def linear(
+        self, rows: float, inner: float, columns: float, batch: float = 1, may_be_fp8: bool = True
+    ) -> tuple[float, float, float]:
+        """Count a product's flops, and return its time, and those of the gradients of its input and of its weights."""
         self.flops += 2 * rows * inner * columns * batch
-        backward = self._product(rows, columns, inner, batch) + self._product(inner, rows, columns, batch)
-        return self._product(rows, inner, columns, batch), backward
+        is_fp8 = self.is_fp8 and may_be_fp8
+        shapes = (rows, inner, columns), (rows, columns, inner), (inner, rows, columns)
+        forward, inputs, weights = (self._product(*shape, batch, is_fp8) for shape in shapes)
+        return forward, inputs, weights
 
-    def _product(self, rows: float, inner: float, columns: float, batch: float) -> float:
+    def _product(self, rows: float, inner: float, columns: float, batch: float, is_fp8: bool) -> float:
         """Return the time of a product's arithmetic or of its memory traffic, whichever is slower.
 
         A last, partial wave of tiles takes as long as a full one.
@@ -78,9 +104,12 @@ class Context:
         tiles = max(batch * rows * columns / (_TILE[0] * _TILE[1]), 1)
         slots = ceil_div(round(tiles), self.gpu.multiprocessors) * self.gpu.multiprocessors
         # Libraries turn to smaller tiles, or split the inner dimension, before much of the GPU stands idle.
-        waste = min(slots / tiles, 1.5)
-        moved = batch * (rows * inner + inner * columns + rows * columns) * self.value_bytes
-        return max(self.arithmetic(2 * rows * inner * columns * batch * waste), self.memory(moved))
+        waste, speed = min(slots / tiles, 1.5), self.software.matmul_speed
+        if is_fp8:
+            speed *= self.software.fp8_speed * (self.gpu.fp8_teraflops or 0) / self.gpu.teraflops
+        factors = (rows * inner + inner * columns) * (1 if is_fp8 else self.value_bytes)
+        traffic = self._traffic(batch * (factors + rows * columns * self.value_bytes)) + self.gpu.kernel_overhead
+        return max(self.arithmetic(2 * rows * inner * columns * batch * waste / speed), traffic)
 
     def take_flops(self) -> float:
         """Return the flops counted since the last call, and reset the count."""
@@ -92,6 +121,7 @@ class ModelSpec(Settings):
     """A ModelSpec holds the settings of one kind of model, and builds its layers."""
 
     kind: str
+    notes: list[str] | None = None  # which every run repeats as warnings
 
     @abstractmethod
     def build(self, context: Context) -> list[Layer]:

@@ -43,8 +43,11 @@ def complete(parallel: Parallel, model: ModelSpec, ranks: int | None, places: in
             f"the nearest that does is {_nearest(parallel.tensor, _divisors(kv_heads))}"
         )
     layers = getattr(model, "layers", 1)
-    if parallel.pipeline * parallel.interleave > layers:
-        raise InputError(f"parallel.pipeline: with `interleave` it may be at most the {layers} layers; lower either")
+    if parallel.pipeline * parallel.interleave > layers + 2:
+        raise InputError(
+            f"parallel.pipeline: with `interleave` it may be at most the {layers} layers, "
+            "and one each for the embedding and the loss; lower either"
+        )
     replica = parallel.tensor * parallel.context * parallel.pipeline
     data = parallel.data or max((ranks or places) // replica, 1)
     wanted = ranks or (min(replica * data, places) if parallel.data else places)
@@ -58,11 +61,18 @@ def complete(parallel: Parallel, model: ModelSpec, ranks: int | None, places: in
             f"{data} is {replica * data} GPUs, not {wanted}; {_layouts_near(parallel, model, wanted, layers)}"
             f"{remedy}"
         )
-    if data % parallel.expert:
+    # Experts that are split less than the other layers take in the tensor and context ranks too.
+    among = parallel.tensor * parallel.context * data // parallel.expert_tensor if parallel.expert_tensor else data
+    if among % parallel.expert:
         experts = model.constraints()["expert"][0]
+        what = (
+            f"the {among} ranks of a stage over `expert_tensor`"
+            if parallel.expert_tensor
+            else f"data parallelism of {data}"
+        )
         raise InputError(
-            f"parallel.expert: {parallel.expert} does not divide data parallelism of {data}; "
-            f"the nearest that does is {_nearest(parallel.expert, _divisors(math.gcd(data, experts)))}"
+            f"parallel.expert: {parallel.expert} does not divide {what}; "
+            f"the nearest that does is {_nearest(parallel.expert, _divisors(math.gcd(among, experts)))}"
         )
     return parallel.model_copy(update={"data": data})
 
@@ -83,12 +93,17 @@ def _layouts_near(parallel: Parallel, model: ModelSpec, ranks: int, layers: int)
 
 def micro_batches(parallel: Parallel, global_batch: int, micro_batch: int) -> int:
     """Return how many micro-batches each pipeline runs in a step. Raise InputError if the batch does not divide."""
-    interleaved = parallel.pipeline if parallel.interleave > 1 else 1
-    step = parallel.degree("data") * micro_batch * interleaved
+    interleaved, ends = parallel.pipeline if parallel.interleave > 1 else 1, 2 if parallel.schedule == "dualpipe" else 1
+    step = parallel.degree("data") * micro_batch * interleaved * ends
+    if ends > 1 and global_batch < step * parallel.pipeline:
+        least = step * parallel.pipeline
+        raise InputError(f"global_batch: dualpipe needs two micro-batches for each stage; raise it to {least} or more")
     if global_batch % step:
         why = f"data {parallel.data} x micro_batch {micro_batch}"
         if interleaved > 1:
             why += f" x pipeline {interleaved}"
+        if ends > 1:
+            why += " x the 2 ends of dualpipe"
         raise InputError(
             f"global_batch: {global_batch} is not a multiple of {why}; "
             f"the nearest that is: {_nearest_multiples(global_batch, step)}"

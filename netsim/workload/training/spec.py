@@ -1,43 +1,38 @@
-"""The `training` workload."""
+"""The settings of the `training` workload, and their checks."""
 
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
-import simpy
-from pydantic import BeforeValidator, Field, SerializeAsAny
+from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, TypeAdapter
 
 from netsim.catalogue import named
 from netsim.collectives.operation import zipf_shares
-from netsim.network import Network
 from netsim.program.parallel import Parallel
-from netsim.program.program import Program, groups_by_slot
 from netsim.support.errors import InputError, located, require_at_most
-from netsim.support.metrics import Metric, declare
-from netsim.support.settings import Count, Size, by_kind, one_of, used_only
+from netsim.support.settings import Count, Share, Size, by_kind, choose, used_only
 from netsim.support.units import SIZE
 from netsim.support.watch import overrule
-from netsim.topology.hardware.node import Gpu, Node
+from netsim.topology.hardware.node import Node
 from netsim.topology.spec import TopologySpec
-from netsim.workload.base import Outcome, Workload
-from netsim.workload.played import PlayedProgram, PlayedSpec
+from netsim.workload.base import Workload
+from netsim.workload.played import PlayedSpec
+from netsim.workload.training import groups as grouping
 from netsim.workload.training import huggingface, layout
+from netsim.workload.training.dispatch import Dispatch, Precision
 from netsim.workload.training.dlrm import Dlrm
 from netsim.workload.training.layers import Context, ModelSpec
 from netsim.workload.training.resnet import ResNet
-from netsim.workload.training.script import MAX_OPERATIONS_A_RANK, OPTIMISER_STATE_BYTES, StageWriter, StepOptions
-from netsim.workload.training.transformer import Transformer
+from netsim.workload.training.script import MAX_OPERATIONS_A_RANK, StepOptions
+from netsim.workload.training.software import Software
+from netsim.workload.training.step import Totals, TrainingStep, program_of_step
+from netsim.workload.training.tape import TapeOptions
+from netsim.workload.training.transformer.model import Transformer
+from netsim.workload.training.weights import OPTIMISER_STATE_BYTES, WeightOptions
 
 MODELS: dict[str, type[ModelSpec]] = {"transformer": Transformer, "resnet": ResNet, "dlrm": Dlrm}
-
-
-declare(
-    Metric("samples_per_s", "/s", "samples", "higher"),
-    Metric("model_flops_utilisation", "", "MFU", "higher", in_summary=True),
-    Metric("parameters", "", "parameters", in_summary=True),
-    Metric("gpu_memory_bytes", "B", "GPU memory", "lower"),
-)
+_WITH_SPREAD_EXPERTS = "where `parallel.expert` spreads experts over GPUs"
+_RECOMPUTED_SHARES = {"none": 0.0, "selective": 0.0, "full": 1.0}
 
 
 def _transformer_by_default(given: Any) -> Any:
@@ -46,10 +41,19 @@ def _transformer_by_default(given: Any) -> Any:
     return huggingface.from_config(given) if huggingface.is_config(given) else {"kind": "transformer", **given}
 
 
+def _recompute(given: Any) -> str | float:
+    if isinstance(given, bool) or not str(given)[:1].isdigit():
+        return choose(given, _RECOMPUTED_SHARES)
+    if not 0 <= (share := TypeAdapter(Share).validate_python(given)) <= 1:
+        raise InputError(f"a share of the layers is from 0 to 1, or 100%, not {given}")
+    return share
+
+
 # Pydantic applies these from right to left.
 AnyModel = Annotated[
     SerializeAsAny[ModelSpec], by_kind(MODELS), BeforeValidator(_transformer_by_default), named("model")
 ]
+Width = Annotated[Count, Field(le=8)]
 
 
 class TrainingSpec(PlayedSpec):
@@ -59,111 +63,142 @@ class TrainingSpec(PlayedSpec):
     parallel: Parallel = Field(default_factory=Parallel)
     global_batch: Count
     micro_batch: Count | None = None
-    recompute: Annotated[str, one_of(["none", "selective", "full"])] = "none"
-    value_bytes: Annotated[Count, Field(le=8)] = 2
+    software: Annotated[Software, named("software")] = Field(default_factory=Software)
+    precision: Precision = "bf16"
+    recompute: Annotated[Any, PlainValidator(_recompute)] = "none"
+    value_bytes: Width = used_only(2, "for those of weights, gradients and activations that have no width of their own")
+    weight_bytes: Width | None = None
+    gradient_bytes: Width | None = None
+    activation_bytes: Width | None = None
     bucket_size: Size = used_only(SIZE.parse("25MiB"), "where ranks exchange gradients, below ZeRO-3")
     overlap: bool = used_only(True, "where ranks exchange gradients")
-    expert_skew: Annotated[float, Field(ge=0, le=10)] = used_only(
-        0.0, "where `parallel.expert` spreads experts over GPUs"
-    )
+    overlap_tensor: bool = used_only(False, "with `parallel.tensor`")
+    dispatch: Dispatch = Field(default_factory=Dispatch, description=_WITH_SPREAD_EXPERTS)
+    expert_skew: Annotated[float, Field(ge=0, le=10)] = used_only(0.0, _WITH_SPREAD_EXPERTS)
 
     def prepare(self, topology: TopologySpec, seed: int) -> Workload:
-        ranks = self.ranks or (len(self.placement) if isinstance(self.placement, list) else None)
-        parallel = layout.complete(self.parallel, self.model, ranks, topology.places)
-        parallel = parallel.in_effect(splits_sequence=self.recompute != "full")
-        places, node = self.place(parallel.ranks, topology, seed), topology.servers(0).node
-        if self.recompute != "none" and not isinstance(self.model, Transformer):
-            raise InputError("recompute: only a transformer takes it; remove it")
-        if isinstance(self.model, Transformer) and self.recompute == "selective" and self.model.flash_attention:
-            overrule(self, "recompute", "has no effect on this run: flash attention already keeps no scores")
-        is_whole = not isinstance(self.model, Transformer) and self.global_batch % parallel.ranks == 0
-        whole_batch = self.global_batch // parallel.ranks if is_whole else 1
-        context = Context(node.gpu, parallel, self.micro_batch or whole_batch, self.recompute, self.value_bytes)
-        micro_batches = layout.micro_batches(parallel, self.global_batch, context.micro_batch)
-
-        groups = parallel.groups()
-        tensor_nodes = places[groups["tensor"]] // node.gpus
-        stays_in_node = bool(node.scale_up) and bool(np.all(tensor_nodes == tensor_nodes[:, :1]))
+        parallel, node = self.layout(topology), topology.servers(0).node
+        places, groups = self.place(parallel.ranks, topology, seed), grouping.groups_of(parallel)
+        node_of_rank = places // node.gpus
+        notes = grouping.straddling_notes(groups, node_of_rank, node.gpus) if node.scale_up else []
+        if parallel.expert > 1 and self.dispatch.goes_by_node:
+            groups |= grouping.expert_groups_by_node(groups, node_of_rank)
         sizes = {name: rows.shape[1] for name, rows in groups.items()}
-        is_skewed = parallel.expert > 1 and bool(self.expert_skew)
-        shares_weights = sizes["data"] > 1
-        bucket_size = self.bucket_size if shares_weights and parallel.zero < 3 else 0
+        priced = frozenset(
+            name
+            for name in {"tensor", "expert_tensor"} & set(groups)
+            if node.scale_up and sizes[name] > 1 and grouping.stays_on_nodes(groups[name], node_of_rank).all()
+        )
+        context = self.context(topology, parallel, "tensor" in priced, sizes.get("expert_across_nodes", 1))
+        shares, micro_batches = (
+            self._expert_shares(parallel),
+            layout.micro_batches(parallel, self.global_batch, context.micro_batch),
+        )
+        tape = TapeOptions(sizes, priced, len(shares) > 1, self.software.slowdown(parallel.ranks))
         options = StepOptions(
-            micro_batches, bucket_size, shares_weights and self.overlap, sizes, stays_in_node, is_skewed
+            micro_batches, self._runs_in_pairs(parallel, micro_batches), tape, self._weight_options(parallel, sizes)
         )
         with located("global_batch"):
             passes = micro_batches * parallel.interleave
             require_at_most(passes, MAX_OPERATIONS_A_RANK // 8, "forward passes a step", "raise `micro_batch`")
-            program, memory = self._program(options, context, groups)
+            program, memory = program_of_step(self.model, options, context, groups, shares)
+        program.notes.extend([*(self.model.notes or ()), *notes])
         flops = 3 * micro_batches * sum(layer.flops for layer in self.model.build(context)) / parallel.pipeline
-        step = TrainingStep(self.player(program, places, topology), self, node.gpu, memory, flops)
+        totals = Totals(self.global_batch, self.parameter_count(), memory, flops / (node.gpu.teraflops * 1e12))
+        step = TrainingStep(self.player(program, places, topology), totals)
         # As in Megatron-LM, one rank of each model replica reads.
-        readers, state = places[parallel.grid()[0, 0, :, 0]], OPTIMISER_STATE_BYTES + self.value_bytes
+        readers, state = places[parallel.grid()[0, 0, :, 0]], OPTIMISER_STATE_BYTES + options.weights.weight_bytes
         return self.with_storage(
-            step, topology, readers, self.global_batch // len(readers), round(self.parameter_count() * state)
+            step, topology, readers, self.global_batch // len(readers), round(totals.parameters * state)
+        )
+
+    def layout(self, topology: TopologySpec) -> Parallel:
+        """Return the parallel layout with all that was left out filled in. Raises InputError if it does not divide."""
+        ranks = self.ranks or (len(self.placement) if isinstance(self.placement, list) else None)
+        parallel = self.parallel
+        if self.model.constraints()["expert"][0] == 1:
+            parallel = parallel.model_copy(update={"expert_tensor": None})
+        parallel = layout.complete(parallel, self.model, ranks, topology.places)
+        needs_sequence = parallel.tensor > 1 and (self.overlap_tensor or parallel.expert_tensor is not None)
+        parallel = parallel.in_effect(splits_sequence=needs_sequence or self.recompute not in ("full", 1))
+        if needs_sequence and not parallel.sequence:
+            raise InputError("parallel.sequence: `overlap_tensor` and `expert_tensor` both need it; remove `false`")
+        return parallel
+
+    def ranks_together(self, ranks: int, topology: TopologySpec) -> int:
+        if ranks <= (gpus := self.places_in_a_node(topology)):
+            return ranks
+        return grouping.ranks_together(self.layout(topology).groups(), gpus)
+
+    def context(self, topology: TopologySpec, parallel: Parallel, tensor_on_node: bool, expert_nodes: int) -> Context:
+        """Return all that the cost of a layer depends on. Raises InputError for a setting that the model lacks."""
+        node, is_transformer = topology.servers(0).node, isinstance(self.model, Transformer)
+        for key, default in (("recompute", "none"), ("precision", "bf16")):
+            if getattr(self, key) != default and not is_transformer:
+                raise InputError(f"{key}: only a transformer takes it; remove it")
+        if self.precision == "fp8" and not node.gpu.fp8_teraflops:
+            raise InputError("precision: this GPU has no 8-bit arithmetic; choose another, or give its `fp8_teraflops`")
+        if self.recompute == "selective" and getattr(self.model, "flash_attention", False):
+            overrule(self, "recompute", "has no effect on this run: flash attention already keeps no scores")
+        whole_batch = (
+            self.global_batch // parallel.ranks if not is_transformer and self.global_batch % parallel.ranks == 0 else 1
+        )
+        context = Context(
+            node.gpu,
+            parallel,
+            self.micro_batch or whole_batch,
+            str(self.recompute),
+            self.activation_bytes or self.value_bytes,
+            self.software,
+            is_fp8=self.precision == "fp8",
+            recomputed_share=_RECOMPUTED_SHARES.get(self.recompute, self.recompute),
+            expert_nodes=expert_nodes,
+        )
+        if parallel.tensor > 1 and self.overlap_tensor:
+            rate = node.scale_up.usable if node.scale_up and tensor_on_node else topology.access_link()[0]
+            context.overlaps_tensor, context.tensor_rate = True, rate / 8
+        if parallel.expert > 1:
+            context.dispatch = self._checked_dispatch(expert_nodes)
+        return context
+
+    def _checked_dispatch(self, nodes: int) -> Dispatch:
+        if self.dispatch.goes_by_node and self.expert_skew:
+            raise InputError("dispatch: going by node assumes that all experts are as popular; remove `expert_skew`")
+        experts, chosen = self.model.constraints()["expert"][0], getattr(self.model, "experts_per_token", 1)
+        if experts * (self.dispatch.max_nodes or nodes) < chosen * nodes:
+            raise InputError(
+                f"dispatch.max_nodes: that many nodes hold fewer than a token's {chosen} experts; raise it"
+            )
+        return self.dispatch
+
+    def _runs_in_pairs(self, parallel: Parallel, micro_batches: int) -> bool:
+        if parallel.expert == 1 or not self.dispatch.overlap:
+            return False
+        if parallel.schedule in ("gpipe", "zero_bubble"):
+            raise InputError(f"dispatch.overlap: {parallel.schedule} has no pairs of passes; use 1f1b or dualpipe")
+        if micro_batches == 1:
+            overrule(self.dispatch, "overlap", "has no effect on this run: it takes two micro-batches or more")
+        return True
+
+    def _expert_shares(self, parallel: Parallel) -> np.ndarray:
+        """Return the share of the tokens for each rank of an expert group, or a single 1 if they are even."""
+        if parallel.expert == 1 or not self.expert_skew:
+            return np.ones(1)
+        # Experts are dealt out in turn, so that the popular ones do not all share a GPU.
+        shares = zipf_shares(self.model.constraints()["expert"][0], self.expert_skew)
+        return shares.reshape(-1, parallel.expert).sum(axis=0)
+
+    def _weight_options(self, parallel: Parallel, sizes: dict[str, int]) -> WeightOptions:
+        is_shared = max(sizes["data"], sizes["replicas"]) > 1
+        return WeightOptions(
+            parallel.zero,
+            self.weight_bytes or self.value_bytes,
+            self.gradient_bytes or self.value_bytes,
+            self.bucket_size if is_shared and parallel.zero < 3 else 0,
+            is_shared and self.overlap,
         )
 
     def parameter_count(self) -> float:
         """Return the number of parameters in the whole model."""
-        layers = self.model.build(Context(Node().gpu, Parallel(), 1, "none", self.value_bytes))
+        layers = self.model.build(Context(Node().gpu, Parallel(), 1, "none", 2))
         return float(sum(each.parameters + each.expert_parameters + each.unshared_parameters for each in layers))
-
-    def _program(self, options: StepOptions, context: Context, groups: dict[str, np.ndarray]) -> tuple[Program, float]:
-        """Return the program of a step, and the most memory that any GPU needs."""
-        parallel = context.parallel
-        shares = np.ones(1)
-        if options.is_skewed:
-            experts = self.model.constraints()["expert"][0]
-            # Experts are dealt out in turn, so that the popular ones do not all share a GPU.
-            shares = zipf_shares(experts, self.expert_skew).reshape(-1, parallel.expert).sum(axis=0)
-        grid, script_of_rank = parallel.grid(), np.zeros(parallel.ranks, int)
-        writers: list[StageWriter] = []
-        for position, share in enumerate(shares):
-            loaded = replace(context, expert_load=share * len(shares))
-            layers = self.model.build(loaded)
-            for stage in range(parallel.pipeline):
-                script_of_rank[grid[:, :, position :: len(shares), stage]] = len(writers)
-                writers.append(StageWriter(options, loaded, layers, stage))
-        memory = max(writer.memory_bytes() for writer in writers)
-        program = Program(
-            [writer.script() for writer in writers],
-            script_of_rank,
-            *groups_by_slot(parallel.ranks, (rows if rows.shape[1] > 1 else [] for rows in groups.values())),
-            steps=1,
-            notes=self._memory_notes(memory, context.gpu),
-            splits=[tuple(shares.tolist())],
-            slot_dimensions=tuple("data" if name == "replicas" else name for name in groups),
-            message_dimension="pipeline",
-        )
-        return program, memory
-
-    @staticmethod
-    def _memory_notes(needed: float, gpu: Gpu) -> list[str]:
-        if needed <= gpu.memory:
-            return []
-        return [
-            f"this layout does not fit GPU memory: "
-            f"it needs about {needed / 2**30:,.0f} GiB of {gpu.memory / 2**30:,.0f}; "
-            "try `recompute`, `parallel.zero`, a smaller `micro_batch`, or more tensor or pipeline parallelism"
-        ]
-
-
-@dataclass
-class TrainingStep(PlayedProgram):
-    """A TrainingStep plays one step, and adds the figures by which training is judged."""
-
-    spec: TrainingSpec
-    gpu: Gpu
-    memory: float  # the most bytes that any GPU needs
-    flops: float  # of one GPU
-
-    def run(self, network: Network) -> Generator[simpy.Event, Any, Outcome]:
-        outcome = yield from super().run(network)
-        step, peak = outcome.metrics["step_time_s"], self.gpu.teraflops * 1e12
-        outcome.metrics |= {
-            "samples_per_s": self.spec.global_batch / step if step else None,
-            "model_flops_utilisation": self.flops * self.player.compute_scale / step / peak if step else None,
-            "parameters": self.spec.parameter_count(),
-            "gpu_memory_bytes": float(self.memory),
-        }
-        return outcome

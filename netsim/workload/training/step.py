@@ -1,0 +1,88 @@
+"""A training step as a Program, and the figures by which it is judged."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import simpy
+
+from netsim.network import Network
+from netsim.program.program import Program, groups_by_slot
+from netsim.support.metrics import Metric, declare
+from netsim.topology.hardware.node import Gpu
+from netsim.workload.base import Outcome
+from netsim.workload.played import PlayedProgram
+from netsim.workload.training.groups import Groups, dimension_of
+from netsim.workload.training.layers import Context, ModelSpec
+from netsim.workload.training.script import StageWriter, StepOptions
+
+declare(
+    Metric("samples_per_s", "/s", "samples", "higher"),
+    Metric("model_flops_utilisation", "", "MFU", "higher", in_summary=True),
+    Metric("parameters", "", "parameters", in_summary=True),
+    Metric("gpu_memory_bytes", "B", "GPU memory", "lower"),
+)
+
+
+def program_of_step(
+    model: ModelSpec, options: StepOptions, context: Context, groups: Groups, shares: np.ndarray
+) -> tuple[Program, float]:
+    """Return a step's program, and the most memory that any GPU needs. `shares` are of an expert group's ranks."""
+    parallel, writers = context.parallel, list[StageWriter]()
+    for share in shares:
+        loaded = replace(context, expert_load=share * len(shares))
+        layers = model.build(loaded)
+        writers += [StageWriter(options, loaded, layers, stage) for stage in range(parallel.pipeline)]
+    script_of_rank = np.zeros(parallel.ranks, int)
+    script_of_rank[parallel.grid()] = np.arange(parallel.pipeline)
+    script_of_rank[groups["expert"]] += np.arange(len(shares)) * parallel.pipeline
+    memory = max(writer.memory_bytes() for writer in writers)
+    program = Program(
+        [writer.script() for writer in writers],
+        script_of_rank,
+        *groups_by_slot(parallel.ranks, (rows if rows.shape[1] > 1 else [] for rows in groups.values())),
+        steps=1,
+        notes=_memory_notes(memory, context.gpu),
+        splits=[tuple(shares.tolist())],
+        slot_dimensions=tuple(map(dimension_of, groups)),
+        message_dimension="pipeline",
+    )
+    return program, memory
+
+
+def _memory_notes(needed: float, gpu: Gpu) -> list[str]:
+    if needed <= gpu.memory:
+        return []
+    return [
+        f"this layout does not fit GPU memory: "
+        f"it needs about {needed / 2**30:,.0f} GiB of {gpu.memory / 2**30:,.0f}; "
+        "try `recompute`, `parallel.zero`, a smaller `micro_batch`, or more tensor or pipeline parallelism"
+    ]
+
+
+class Totals(NamedTuple):
+    """These are known of a step before it runs."""
+
+    samples: int
+    parameters: float
+    memory: float  # the most bytes that any GPU needs
+    time_at_peak: float  # the seconds that the model's flops would take at the GPUs' 16-bit peak
+
+
+@dataclass
+class TrainingStep(PlayedProgram):
+    """A TrainingStep plays one step, and adds the figures by which training is judged."""
+
+    totals: Totals
+
+    def run(self, network: Network) -> Generator[simpy.Event, Any, Outcome]:
+        outcome = yield from super().run(network)
+        step, totals = outcome.metrics["step_time_s"], self.totals
+        outcome.metrics |= {
+            "samples_per_s": totals.samples / step if step else None,
+            "model_flops_utilisation": totals.time_at_peak * self.player.compute_scale / step if step else None,
+            "parameters": totals.parameters,
+            "gpu_memory_bytes": float(totals.memory),
+        }
+        return outcome

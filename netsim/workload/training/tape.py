@@ -1,0 +1,81 @@
+"""Writes a GPU's work, one step after another, as few operations."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from netsim.program.builder import ScriptBuilder
+from netsim.workload.training.layers import Exchange, Overlap, Step
+
+
+@dataclass(frozen=True)
+class TapeOptions:
+    """These are the same for all GPUs of a step."""
+
+    group_sizes: dict[str, int]  # in the order of their slots
+    priced_groups: frozenset[str]  # which stay on one node's `scale_up`
+    is_skewed: bool
+    slowdown: float  # of all compute
+
+
+class Tape:
+    """Work between two waits is gathered into one operation, and its priced collectives into one of each kind."""
+
+    def __init__(self, options: TapeOptions) -> None:
+        self.options, self.builder = options, ScriptBuilder()
+        self.name = ""  # of the operations to come
+        self._slots = {group: slot for slot, group in enumerate(options.group_sizes)}
+        self._tail: list[int] = []
+        self._compute, self._priced = 0.0, Counter[Exchange]()
+        self._compute_beside, self._priced_beside = 0.0, Counter[Exchange]()  # these two run at the same time
+
+    @property
+    def tail(self) -> list[int]:
+        """The operations that the GPU's next work waits for. Asking for them writes all that has been gathered."""
+        tail = self._in_turn(self._priced, self._computing(self._compute, self._tail))
+        if self._compute_beside or self._priced_beside:
+            tail = self._computing(self._compute_beside, tail) + self._in_turn(self._priced_beside, tail)
+        self._tail, self._compute, self._compute_beside = tail, 0.0, 0.0
+        self._priced.clear()
+        self._priced_beside.clear()
+        return tail
+
+    def go_on_from(self, operations: list[int]) -> None:
+        """Let the next work wait for these operations alone. The `tail` must have been asked for."""
+        self._tail = operations
+
+    def add(self, step: Step) -> None:
+        """Add a step, which follows the one before."""
+        if isinstance(step, Overlap):
+            self._add_overlap(step)
+        elif not isinstance(step, Exchange):
+            self._compute += step
+        elif step.group in self.options.priced_groups:
+            self._priced[step] += 1
+        elif self.options.group_sizes[step.group] > 1:
+            self.go_on_from([self.collective(step, self.tail)])
+
+    def _add_overlap(self, step: Overlap) -> None:
+        exchanges = [each for each in step.exchanges if self.options.group_sizes[each.group] > 1]
+        if all(each.group in self.options.priced_groups for each in exchanges):
+            self._compute_beside += step.compute
+            self._priced_beside.update(exchanges)
+        else:
+            tail = self.tail
+            self.go_on_from(self._computing(step.compute, tail) + [self.collective(each, tail) for each in exchanges])
+
+    def collective(self, step: Exchange, after: list[int], repeats: int = 0) -> int:
+        """Write a collective that waits for some operations, and return its index."""
+        name, split = f"{step.op} x{repeats}" if repeats else step.op, step.split if self.options.is_skewed else 0
+        return self.builder.collective(
+            name, after, step.op, step.size, slot=self._slots[step.group], tag=split, repeats=repeats
+        )
+
+    def _computing(self, duration: float, after: list[int]) -> list[int]:
+        if not duration:
+            return after
+        return [self.builder.compute(self.name, after, min(round(duration * self.options.slowdown), 2**62))]
+
+    def _in_turn(self, priced: Counter[Exchange], after: list[int]) -> list[int]:
+        for step, repeats in priced.items():
+            after = [self.collective(step, after, repeats)]
+        return after
