@@ -1,0 +1,148 @@
+"""Predicted against published times of NCCL's collectives, from the catalogue's nodes and without calibration.
+
+Usage: python benchmarks/collective_times.py TABLE [--json]
+
+TABLE is a CSV file of nccl-tests results, or of DeepEP's exchanges of tokens.
+"""
+
+import json
+from collections import defaultdict
+from functools import cache
+
+import numpy as np
+import simpy
+from machines import command_line, node_of, or_none, print_json, read_rows, topology_of
+
+import netsim
+from netsim.collectives.nccl.machine import Machine
+from netsim.program.group import Call, Group
+from netsim.topology.kinds import topology_spec
+from netsim.workload.training.dispatch import FP8_BYTES, copies_of_a_token
+from netsim.workload.training.groups import expert_groups_by_node
+from netsim.workload.training.layers import Exchange, Overlap
+from netsim.workload.training.spec import TrainingSpec
+from netsim.workload.training.transformer.feed_forward import from_experts, to_experts
+from netsim.workload.training.transformer.parts import Parts, compute_of
+
+LARGE = 2**29
+FORCED = {"NCCL_ALGO=NVLS": "nvls", "NCCL_ALGO=Ring": "ring", "NCCL_ALGO=Tree": "tree"}
+DEEPEP_GPUS = {"h800": "h800", "hopper": "h100", "blackwell": "b200"}
+DEEPEP_EXPERTS, DEEPEP_NODE = 256, 8
+
+
+@cache
+def network_of(topology):
+    return netsim.Network(simpy.Environment(), json.loads(topology), engine="flow")
+
+
+def microseconds(network, calls, algorithm="auto"):
+    """Return the time of some calls that start together, each given with the places of its group."""
+    begin, machine, everywhere = network.now, Machine.of(network.fabric.hardware), np.arange(network.places)
+    events = [
+        event
+        for places, call in calls
+        for event in Group(network, places, everywhere, algorithm, machine).exchange(call)
+    ]
+    network.env.run(network.env.all_of(events))
+    return (network.now - begin) / 1e6
+
+
+def collective_time(row):
+    topology, setting = topology_of(row), row["setting"]
+    nccl = topology["node"]["nccl"]
+    nccl["nvls"] = nccl.get("nvls", False) and "NVLS_ENABLE=0" not in setting
+    nccl["sharp"] = "COLLNET_ENABLE=1" in setting
+    algorithm = next((name for flag, name in FORCED.items() if flag.lower() in setting.lower()), "auto")
+    call = Call(row["op"], int(row["bytes"]), 0, None)
+    return microseconds(network_of(json.dumps(topology)), [(np.arange(int(row["gpus"])), call)], algorithm)
+
+
+def exchange_figures(row):
+    """Return the times of a dispatch and a combine as a training step has them, and the rates as DeepEP counts them."""
+    gpus, tokens, hidden, chosen = (int(row[key]) for key in ("ep", "tokens_per_rank", "hidden", "experts_per_token"))
+    nodes, by_node = -(-gpus // DEEPEP_NODE), "low-latency" not in row["kernel"]
+    max_nodes = 4 if row["kernel"] == "v1-normal" else None
+    node = node_of(DEEPEP_GPUS.get(row["gpu"], row["gpu"]), DEEPEP_NODE, DEEPEP_NODE)
+    topology = {"kind": "single_switch", "endpoints": nodes * DEEPEP_NODE, "node": node}
+    model = {"layers": 1, "hidden": hidden, "heads": 1, "sequence": tokens}
+    spec = TrainingSpec(
+        kind="training",
+        model=model | {"experts": DEEPEP_EXPERTS, "experts_per_token": chosen},
+        parallel={"expert": gpus, "data": gpus},
+        global_batch=gpus,
+        dispatch={"precision": "fp8", "by_node": by_node, "max_nodes": max_nodes},
+    )
+    parallel = spec.layout(topology_spec(topology))
+    parts = Parts(spec.model, spec.context(topology_spec(topology), parallel, False, nodes))
+    groups = parallel.groups() | expert_groups_by_node(parallel.groups(), np.arange(gpus) // DEEPEP_NODE)
+    copies = copies_of_a_token(DEEPEP_EXPERTS, chosen, nodes, gpus, max_nodes)
+    counted = chosen if not by_node else copies.gpus if row["link"] == "nvlink" else copies.nodes
+    figures = {}
+    for name, part, width in (("dispatch", to_experts(parts), FP8_BYTES), ("combine", from_experts(parts), 2)):
+        (step,) = [step for step in part.forward if isinstance(step, Exchange | Overlap)]
+        exchanges = step.exchanges if isinstance(step, Overlap) else [step]
+        calls = [(ranks, Call(each.op, each.size, 0, None)) for each in exchanges for ranks in groups[each.group]]
+        time = compute_of(part.forward) / 1e6 + microseconds(network_of(json.dumps(topology)), calls)
+        figures |= {f"{name}_us": time, f"{name}_gb_s": tokens * counted * hidden * width / time / 1e3}
+    return figures
+
+
+def print_exchanges(rows, found):
+    print(
+        "| Kernel | GPU | Ranks | Dispatch (GB/s) | netsim | Combine (GB/s) | netsim |\n|---|---|---|---|---|---|---|"
+    )
+    for row, figures in zip(rows, found, strict=True):
+        cells = [row["kernel"] + (f", {row['sms']} SMs" if row["sms"] else ""), row["gpu"], row["ep"]]
+        for column in ("dispatch_gb_s", "combine_gb_s"):
+            cells += [
+                row[column],
+                f"{figures[column] / float(row[column]) - 1:+.0%}" if figures and row[column] else "",
+            ]
+        print(f"| {' | '.join(cells)} |")
+
+
+def print_errors(rows, times):
+    sets = defaultdict(list)
+    for row, time in zip(rows, times, strict=True):
+        if time and row["time_us"]:
+            where = "Within a node" if row["gpus"] == row["gpus_per_domain"] else "Across nodes"
+            large = ["From 512 MiB"] if int(row["bytes"]) >= LARGE else []
+            for name in (where, *large, f"{where}: {row['source']}, {row['gpu']}"):
+                sets[name].append((time / float(row["time_us"]) - 1, row))
+    print("| Rows | Count | Median error | Worst |\n|---|---|---|---|")
+    for name, found in sorted(sets.items()):
+        worst, row = max(found, key=lambda each: abs(each[0]))
+        case = f"{row['op']} of {int(row['bytes']):,} B on {row['gpus']} {row['gpu']}"
+        print(
+            f"| {name} | {len(found)} | {np.median([abs(error) for error, _ in found]):.1%} | {worst:+.0%} ({case}) |"
+        )
+
+
+def nvls_gains(rows, times):
+    """Yield each test that was run with and without NVLS, its measured gain, and netsim's."""
+    tests = defaultdict(dict)
+    for row, time in zip(rows, times, strict=True):
+        if time and row["time_us"]:
+            key = row["source"], row["gpu"], row["gpus"], row["op"], row["bytes"]
+            tests[key]["NVLS_ENABLE=0" in row["setting"]] = float(row["time_us"]), time
+    for key, pair in tests.items():
+        if len(pair) == 2:
+            yield key, *np.divide(pair[True], pair[False])
+
+
+def main():
+    arguments = command_line(__doc__).parse_args()
+    rows = read_rows(arguments.table)
+    if rows and "kernel" in rows[0]:
+        found = [or_none(exchange_figures, row) for row in rows]
+        return print(json.dumps(found)) if arguments.json else print_exchanges(rows, found)
+    times = [or_none(collective_time, row) for row in rows]
+    if arguments.json:
+        return print_json("time_us", times)
+    print_errors(rows, times)
+    for (_, gpu, gpus, *_), measured, found in nvls_gains(rows, times):
+        print(f"NVLS on {gpus} {gpu}: a gain of {measured:.3f} measured, and of {found:.3f} in netsim")
+
+
+if __name__ == "__main__":
+    main()

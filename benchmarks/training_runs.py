@@ -1,0 +1,136 @@
+"""Predicted against published training step times, from the catalogue's machines and software profiles.
+
+Usage: python benchmarks/training_runs.py TABLE [--json]
+
+TABLE is a CSV file with a row for each run: its model, machine, layout and measured step.
+"""
+
+import itertools
+from collections import defaultdict
+
+import numpy as np
+from machines import command_line, or_none, print_json, read_rows, topology_of
+
+import netsim
+from netsim import catalogue
+from netsim.experiment.studies.pin import pinned_software
+
+PROFILES = {
+    "nemo": "megatron",
+    "megatron-bridge": "megatron",
+    "meta": "megatron",
+    "pytorch-fsdp1": "fsdp",
+    "pytorch-fsdp2": "torchtitan",
+    "nanotron": "nanotron",
+}
+WIDE_GRADIENTS = ("meta", "pytorch-fsdp2", "nanotron")  # these sum gradients in 32 bits
+GATHERS_CONTEXT = ("meta", "pytorch-fsdp2")  # and the others pass keys and values round a ring
+ZERO = {"none": 0, "optimizer": 1, "gradients": 2, "full": 3}
+PRECISIONS = {"bf16": "bf16", "fp16": "bf16", "fp8": "fp8", "mxfp8": "fp8"}
+MODEL_COLUMNS = ("layers", "hidden", "heads", "kv_heads", "head_size", "vocabulary", "sequence", "experts")
+# Two runs are of one recipe if they agree in these, and in the batch of each data-parallel rank.
+RECIPE = ("framework", "model", "sequence", "gpu", "tp", "pp", "virtual_stages", "cp", "ep", "expert_tp", "sharding")
+RECIPE += ("micro_batch", "precision", "recompute", "tp_overlap", "notes")
+
+
+def model_of(row):
+    model = {key: int(row[key]) for key in (*MODEL_COLUMNS, "experts_per_token", "shared_experts", "dense_layers")}
+    model |= {key: row[key] == "1" for key in ("gated", "tied_embeddings")}
+    if row["attention"] == "mla":  # the table has no columns for its sizes
+        model["latent"] = catalogue.read("model", "deepseek-v3")["latent"]
+    return model | {"feed_forward": int(row["ffn"]), "flash_attention": True, "dropout": False}
+
+
+def software_of(row, profiles):
+    software = profiles(PROFILES[row["framework"]])
+    if "not compiled" in row["notes"]:  # so its kernels are not fused, like those of plain FSDP
+        return software | {"memory_passes": profiles("fsdp")["memory_passes"]}
+    return software
+
+
+def experiment_of(row, profiles=lambda name: catalogue.read("software", name)):
+    degrees = {"tensor": "tp", "pipeline": "pp", "context": "cp", "data": "dp", "expert": "ep"}
+    parallel = {key: int(row[column]) for key, column in degrees.items()} | {
+        "interleave": int(row["virtual_stages"]) if row["pp"] != "1" else 1,
+        "expert_tensor": int(row["expert_tp"]),
+        "zero": ZERO[row["sharding"]],
+        "shard_group": int(row["shard_group"]),
+        "ring_attention": row["framework"] not in GATHERS_CONTEXT,
+        "sequence": True,
+    }
+    workload = {
+        "kind": "training",
+        "model": model_of(row),
+        "parallel": parallel,
+        **{key: int(row[key]) for key in ("global_batch", "micro_batch")},
+        "software": software_of(row, profiles),
+        "precision": PRECISIONS[row["precision"]],
+        "recompute": float(row["recompute_fraction"] or 0) or "none",
+        "overlap_tensor": row["tp_overlap"] == "1",
+        "gradient_bytes": 4 if row["framework"] in WIDE_GRADIENTS else 2,
+    }
+    return {"topology": topology_of(row), "workload": workload, "engine": "flow"}
+
+
+def record_of(experiment):
+    (record,) = netsim.run(experiment, jobs=1, quiet=True).records()
+    if record["status"] != "ok":
+        raise RuntimeError(record["error"])
+    return record
+
+
+def step_time(row):
+    return record_of(experiment_of(row))["step_time_s"]
+
+
+def is_fitted(rows):
+    """Tell for each row whether the profiles were fitted on it: every other run of each framework, from the first."""
+    counters = defaultdict(itertools.count)
+    return [next(counters[row["framework"]]) % 2 == 0 for row in rows]
+
+
+def pinned_errors(rows):
+    """Pin each recipe to its smallest run, and yield each of its other runs with the error."""
+    recipes = defaultdict(list)
+    for row in rows:
+        recipes[*(row[key] for key in RECIPE), int(row["global_batch"]) // int(row["dp"])].append(row)
+    for first, *others in (sorted(runs, key=lambda row: int(row["gpus"])) for runs in recipes.values()):
+        if others:
+            software = pinned_software(experiment_of(first), f"{first['step_time_s']}s")
+            for row in others:
+                found = record_of(experiment_of(row) | {"workload.software": software})["step_time_s"]
+                yield row, found / float(row["step_time_s"]) - 1
+
+
+def print_summary(name, found):
+    if found:
+        row, worst = max(found, key=lambda each: abs(each[1]))
+        mean = np.mean([abs(error) for _, error in found])
+        print(f"| {name} | {len(found)} | {mean:.1%} | {worst:+.1%} ({row['id']}) |")
+
+
+def main():
+    arguments = command_line(__doc__).parse_args()
+    rows = read_rows(arguments.table)
+    times = [or_none(step_time, row) for row in rows]
+    if arguments.json:
+        return print_json("step_time_s", times)
+    sets = defaultdict(list)
+    print("| Run | Measured (s) | netsim (s) | Error |\n|---|---|---|---|")
+    for row, time, fitted in zip(rows, times, is_fitted(rows), strict=True):
+        if time and row["step_time_s"]:
+            error = time / float(row["step_time_s"]) - 1
+            print(f"| {row['id']} | {float(row['step_time_s']):.3g} | {time:.3g} | {error:+.1%} |")
+            is_nvidias, has_experts = row["source"] in ("dgxc", "bridge"), row["experts"] != "1"
+            kind = "With experts" if has_experts else "NVIDIA's dense recipes" if is_nvidias else "Other dense runs"
+            for name in ("All", kind):
+                sets[name].append((row, error))
+                sets[f"{name}, not fitted"] += [] if fitted else [(row, error)]
+    print("\n| Runs | Count | Mean error | Worst |\n|---|---|---|---|")
+    for name, found in sorted(sets.items()):
+        print_summary(name, found)
+    print_summary("Pinned to the recipe's smallest run", list(pinned_errors([row for row, _ in sets["All"]])))
+
+
+if __name__ == "__main__":
+    main()
