@@ -13,7 +13,7 @@ from netsim.collectives.nccl.machine import Machine
 from netsim.collectives.nccl.model import candidates, estimates, is_modelled
 from netsim.collectives.nccl.overhead import overhead_of_estimate, overhead_of_sends
 from netsim.collectives.operation import ROOTED, Collective
-from netsim.collectives.schedules import is_compact, schedule
+from netsim.collectives.schedules import is_compact, schedule, striped
 from netsim.collectives.users_own import schedule_of_users
 from netsim.network.all_to_all import require_few_pairs
 from netsim.network.schedule import Schedule
@@ -25,7 +25,10 @@ MAX_BUNDLED_RANKS = 2**17
 
 
 def _algorithm_name(given: Any, info: ValidationInfo) -> str:
-    return usercode.resolve(given, info) if usercode.names_function(given) else choose(given, ["auto", *ALGORITHMS])
+    if not usercode.names_function(given):
+        return choose(given, ["auto", *ALGORITHMS])
+    usercode.load_function(name := usercode.resolve(given, info))
+    return name
 
 
 AlgorithmName = Annotated[str, PlainValidator(_algorithm_name)]
@@ -60,6 +63,8 @@ def choose_for(collective: Collective, preferred: str, machine: Machine) -> Choi
         return _built_in(collective, preferred, machine)
     if not (own := schedule_of_users(collective, preferred)):
         return _built_in(collective, "auto", machine)
+    if collective.layout.stripes > 1 and not own.streams["channel"].any():
+        own = Schedule.of(own.ranks, *striped([own.streams], collective.layout))
     costs = overhead_of_sends(collective, own, machine) if machine.protocols else ("", 0)
     return Choice(collective, preferred.rpartition(":")[2], *costs, own)
 
@@ -70,6 +75,8 @@ def require_possible(op: str, ranks: int, preferred: str, machine: Machine) -> N
         preferred = "ring" if op in ALGORITHMS["ring"].ops else "direct"
     if ALGORITHMS[preferred].needs_scale_up and not machine.has_scale_up:
         raise InputError(f"algorithm: {preferred} reduces in a node's own switch; give the node a `scale_up`")
+    if ALGORITHMS[preferred].needs_scale_up and machine.protocols and not machine.nvls:
+        raise InputError(f"algorithm: this node's switch cannot do {preferred}; to suppose so, set `nccl.nvls: true`")
     with located("ranks"):
         if is_compact(op, ranks, preferred):
             require_at_most(ranks, MAX_BUNDLED_RANKS, "ranks in one all_to_all", "use fewer ranks")

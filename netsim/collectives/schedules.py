@@ -32,10 +32,13 @@ def data_flow(collective: Collective, algorithm: str) -> Schedule:
     declared = ALGORITHMS[algorithm]
     pieces = declared.build(collective) if collective.ranks > 1 else []
     if collective.layout.stripes > 1 and not declared.uses_channels:
-        pieces = [
-            _stripe(piece, collective.layout, stripe) for stripe in range(collective.layout.stripes) for piece in pieces
-        ]
+        pieces = striped(pieces, collective.layout)
     return Schedule.of(collective.ranks, *pieces)
+
+
+def striped(pieces: list[Records], layout: Layout) -> list[Records]:
+    """Return streams that use no channels once for each port of a GPU, each time with a share of the bytes."""
+    return [_stripe(piece, layout, stripe) for stripe in range(layout.stripes) for piece in pieces]
 
 
 def _stripe(streams: Records, layout: Layout, stripe: int) -> Records:

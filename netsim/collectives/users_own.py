@@ -1,5 +1,6 @@
 """A user's own algorithm, named as `file.py:function`. Its schedule is checked before it runs."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -25,11 +26,15 @@ def _checked(collective: Collective, function: Callable[[Collective], Any], name
     with located(f"algorithm: {name.rpartition(':')[2]}, for the {what}"):
         if not (schedule := _built(collective, function, name)):
             return None
-        is_small = schedule.streams["count"].sum(dtype=np.int64) <= MAX_CHECKED_MESSAGES
-        require_right(collective, schedule, follows_data=is_small)
-    if not is_small:
+        require_right(collective, schedule, follows_data=is_fully_checked(schedule))
+    if not is_fully_checked(schedule):
         _checked(_on_half_the_ranks(collective), function, name)
     return schedule
+
+
+def is_fully_checked(schedule: Schedule) -> bool:
+    """Tell whether a schedule has few enough messages for its data to be followed."""
+    return bool(schedule.streams["count"].sum(dtype=np.int64) <= MAX_CHECKED_MESSAGES)
 
 
 def _built(collective: Collective, function: Callable[[Collective], Any], name: str) -> Schedule | None:
@@ -37,8 +42,10 @@ def _built(collective: Collective, function: Callable[[Collective], Any], name: 
         with usercode.importing_beside(name):
             answer = function(collective)
             pieces = answer if answer is None else [answer] if isinstance(answer, np.ndarray) else list(answer)
-    except Exception as error:
-        raise InputError(f"it raised {type(error).__name__}: {error}") from None
+    except (Exception, SystemExit) as error:
+        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if name.startswith(each.filename)]
+        where = f" at line {lines[-1]}" if lines else ""
+        raise InputError(f"it raised {type(error).__name__}{where}: {error}") from None
     if pieces is None:
         return None
     if not all(isinstance(piece, np.ndarray) and piece.dtype == SCHEDULED_STREAM for piece in pieces):

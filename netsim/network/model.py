@@ -131,7 +131,7 @@ def build_model(healthy: Fabric, spec: NetworkSpec, jobs: int = 1, keeps_account
     fabric, routes = changes.pop(0)
     on_credits = ~healthy.in_network | (choices.flow_control.number == CREDITS)
     buffer, warnings = _buffers(healthy, spec.wire_size, on_credits, choices.stores)
-    warnings += spec.routing.warnings() + failover_warnings(healthy, states)
+    warnings += [*spec.routing.warnings(), *failover_warnings(healthy, states)]
     queueing = spec.queueing(healthy.switch, healthy.servers.nics)
     with located("topology.switch.queues"):
         lanes = fabric.ports * queueing.all_queues * channels
@@ -183,6 +183,7 @@ def _buffers(fabric: Fabric, wire_size: int, on_credits: np.ndarray, stores: boo
     if buffer[worst] > _LARGEST_REAL_BUFFER:
         warnings.append(
             f"to cover {trip(worst)}, each of their ports got a buffer of "
-            f"{buffer[worst] / 1e6:,.0f} MB, which is beyond any real switch; set topology.switch.buffer to yours"
+            f"{buffer[worst] / 1e6:,.0f} MB a lane, which is beyond any real switch; "
+            "set topology.switch.buffer to yours"
         )
     return buffer, warnings

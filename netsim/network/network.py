@@ -160,10 +160,13 @@ class Network:
             *(Message(part, own, account, *ends_between(wiring, src, dst, own)) for part, own in stripes)
         )
 
-    def send_between_ports(self, src: int, dst: int, size: int | str, channel: int = 0) -> simpy.Event:
-        """Send a message between two of the fabric's endpoints, which are not checked."""
+    def send_between_ports(self, src: int, dst: int, size: int | str, channel: int = 0, ports: int = 1) -> simpy.Event:
+        """Send a message between two of the fabric's endpoints, which are not checked, or cut over so many `ports`."""
         self._require_valid_time()
-        return self._outbox.send(Message(_bytes(size), channel, self.account, src, dst))
+        parts = ((_bytes(size) + port) // ports for port in range(ports))
+        return self._outbox.send(
+            *(Message(part, channel, self.account, src + port, dst + port) for port, part in enumerate(parts))
+        )
 
     def exchange(self, schedule: Schedule, places: Sequence[int] | np.ndarray, delay: int = 0) -> list[simpy.Event]:
         """Run a whole schedule after a `delay`, with rank i at `places[i]`. Each rank's event fires when it is done."""

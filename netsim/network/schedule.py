@@ -35,9 +35,11 @@ SCHEDULED_STREAM = record_type(
 
 
 def streams(src: Any, dst: Any, size: Any, **fields: Any) -> Records:
-    """Return a stream for each source, of one message unless said otherwise."""
+    """Return a stream for each source and destination, of one message unless said otherwise."""
     defaults = {"parts": 1, "count": 1, "follows": NO_STREAM}
-    return records(np.size(src), SCHEDULED_STREAM, src=src, dst=dst, bytes=size, **defaults | fields)
+    return records(
+        np.broadcast(src, dst, size).size, SCHEDULED_STREAM, src=src, dst=dst, bytes=size, **defaults | fields
+    )
 
 
 class Schedule:

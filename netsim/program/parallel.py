@@ -48,7 +48,7 @@ class Parallel(Settings):
         """Return the layout with its options settled. `splits_sequence` is the default of `sequence`."""
         options = {
             "sequence": self.tensor > 1 and (splits_sequence if self.sequence is None else self.sequence),
-            "zero": self.zero if self.weight_holders > 1 else 0,
+            "zero": self.zero if self.weight_holders > 1 or self.groups()["replicas"].shape[1] > 1 else 0,
             "order": self.order if sum(self.degree(axis) > 1 for axis in AXES) > 1 else list(AXES),
         }
         return self.model_copy(update=options)

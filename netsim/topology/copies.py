@@ -6,6 +6,7 @@ from typing import Annotated
 import networkx as nx
 from pydantic import Field
 
+from netsim.support.errors import InputError
 from netsim.support.settings import Count, Settings
 from netsim.support.units import RATE, TIME
 from netsim.topology.graph import FIBRE_TIME_PER_M, require_buildable
@@ -35,8 +36,11 @@ def as_sites(site: nx.MultiGraph, sites: Sites) -> nx.MultiGraph:
         cable["bandwidth"] = RATE.format(sites.bandwidth)
     *_, tops = nx.bfs_layers(site, endpoints)
     tops = list(filter(set(tops).__contains__, site))  # in the order in which they were built
-    for (first, second), link in itertools.product(pairs, range(sites.links)):
-        top = tops[link * len(tops) // sites.links]
+    joined = [tops[link * len(tops) // sites.links] for link in range(sites.links)]
+    rails = list(nx.connected_components(site))
+    if any(rail.isdisjoint(joined) for rail in rails):
+        raise InputError(f"sites.links: each of the {len(rails)} rails needs a link of its own; use a multiple of that")
+    for (first, second), top in itertools.product(pairs, joined):
         graph.add_edge(f"site{first}.{top}", f"site{second}.{top}", **cable)
     return graph
 

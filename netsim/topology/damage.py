@@ -1,6 +1,7 @@
 """What a list of faults does to a fabric and its GPUs over time."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -119,7 +120,7 @@ class Damage:
         if part == "links":
             hit = self._cables(fault)
         elif part == "switches":
-            hit = [self._node_named(name) for name in fault.switches]
+            hit = [node for name in fault.switches for node in self._switches_in(name) or [self._node_named(name)]]
         elif all(is_index(place) and place < self.healthy.servers.places for place in fault.gpus):
             hit = fault.gpus
         else:
@@ -149,6 +150,12 @@ class Damage:
         fabric = self.healthy
         numbers = {str(name): node for node, name in enumerate(fabric.names)}
         return numbers | {fabric.name_of(node): node for node in range(fabric.endpoints)}
+
+    def _switches_in(self, name: object) -> list[int]:
+        """List the switches of a whole plane, such as `plane1`, or none if that is not the name of one."""
+        if not re.fullmatch(r"plane\d+", str(name)):
+            return []
+        return [node for full, node in self._node_numbers.items() if full.startswith(f"{name}.")]
 
     def _node_named(self, name: object) -> int:
         numbers = self._node_numbers

@@ -131,7 +131,7 @@ def build_fabric(graph: nx.Graph, hardware: Hardware) -> Fabric:
         beside += hardware.storage.separate_network(servers.count)
         storage_servers = beside[-1].endpoints
     elif hardware.storage:
-        chosen = hardware.storage.server_nics(servers.count, servers.node.nic_count)
+        chosen = hardware.storage_ports(servers)
         position, storage_servers = _storage_nodes_last(servers, chosen), [nics[index] for index in chosen]
     endpoints = [nics[index] for index in position.tolist()] + [name for each in beside for name in each.endpoints]
     names = [*endpoints, *switches, *dict.fromkeys(name for each in beside for name in each.switches)]

@@ -1,6 +1,7 @@
 """What becomes of endpoints that faults cut off: another plane takes over, or else the faults are refused."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -31,24 +32,34 @@ def with_failover(healthy: Fabric, states: dict[int, Fabric]) -> dict[int, Fabri
     return {time: replace(state, servers=servers) for time, state in states.items()}
 
 
-def failover_warnings(healthy: Fabric, states: dict[int, Fabric]) -> list[str]:
-    """Warn if traffic keeps off NICs at times when they work."""
-    avoided = len(states[0].servers.cut_off)
-    if not avoided or all(len(_cut_off(healthy, state)) == avoided for state in states.values()):
-        return []
-    return [
-        f"faults cut {avoided:,} NIC ports off for part of the run, but a transfer cannot change planes midway, so "
-        "traffic keeps off those ports for all of it; the true time lies between this one and that without the fault"
-    ]
+def failover_warnings(healthy: Fabric, states: dict[int, Fabric]) -> Iterator[str]:
+    """Warn if traffic keeps off NICs that it could use, for some of the time or for some of its peers."""
+    if not (avoided := len(states[0].servers.cut_off)):
+        return
+    cut_off = [_cut_off(healthy, state) for state in states.values()]
+    if any(len(ports) != avoided for ports in cut_off):
+        yield (
+            f"faults cut {avoided:,} NIC ports off for part of the run, but a transfer cannot change planes midway, so "
+            "traffic keeps off those ports for all of it; the true time lies between this one and that without "
+            "the fault"
+        )
+    if any(len(set(_pieces(state)[ports])) < len(ports) for state, ports in zip(states.values(), cut_off, strict=True)):
+        yield (
+            "faults split a plane into pieces, and traffic keeps off all but the largest, "
+            "even between ports that could still reach each other"
+        )
+
+
+def _pieces(fabric: Fabric) -> np.ndarray:
+    """Return for each endpoint the number of the connected piece in which it lies."""
+    return csgraph.connected_components(fabric.adjacency())[1][: fabric.endpoints]
 
 
 def _cut_off(healthy: Fabric, fabric: Fabric) -> np.ndarray:
     """Return the endpoints that have lost their way to the largest piece of their part of the healthy fabric."""
     if fabric.is_up.all():
         return np.zeros(0, np.int64)
-    before, after = (
-        csgraph.connected_components(each.adjacency())[1][: fabric.endpoints] for each in (healthy, fabric)
-    )
+    before, after = _pieces(healthy), _pieces(fabric)
     size = np.bincount(after)[after]
     rest = np.zeros(before.max() + 1, int)
     by_size = np.argsort(size, kind="stable")

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from netsim.support.errors import suggest
 from netsim.support.settings import Count, KeyProblem
-from netsim.topology.copies import Sites, as_planes, as_sites
+from netsim.topology.copies import LONG_HAUL, Sites, as_planes, as_sites
 from netsim.topology.hardware.node import Servers
 from netsim.topology.hardware.spec import Hardware
 
@@ -96,14 +96,15 @@ class TopologySpec(Hardware):
         servers = self.all_servers()
         if not self.storage:
             return servers.places
-        nics = self.storage.server_nics(servers.count, servers.node.nic_count)
+        nics = self.storage_ports(servers)
         return servers.places - len(set((nics // servers.node.nic_count).tolist())) * servers.node.gpus
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
+        classes = (*self.link_classes, LONG_HAUL) if self.sites else self.link_classes
         for name in self.links:
-            if name not in self.link_classes:
-                raise KeyProblem(f"links.{name}", f"no such class in a {self.kind}; {suggest(name, self.link_classes)}")
+            if name not in classes:
+                raise KeyProblem(f"links.{name}", f"no such class in a {self.kind}; {suggest(name, classes)}")
         self._check_parts()
         _ = self.places  # raises if the nodes or the storage do not fit
         return self

@@ -8,7 +8,7 @@ from netsim.program.program import Program
 from netsim.support import fingerprint
 from netsim.support.errors import InputError, located
 from netsim.support.settings import choose
-from netsim.topology.hardware.node import Gpu
+from netsim.topology.hardware.gpu import Gpu
 from netsim.traces import files
 from netsim.traces.formats import captured
 from netsim.traces.formats.kineto.calls import KernelSpec

@@ -13,6 +13,7 @@ from netsim.collectives.algorithms.table import ALGORITHMS
 from netsim.collectives.choice import AlgorithmName, Choice, choose_for, files_of_algorithm
 from netsim.collectives.nccl.machine import Machine
 from netsim.collectives.operation import OPS, ROOTED, Collective, Layout, Unevenness, zipf_shares
+from netsim.collectives.users_own import is_fully_checked
 from netsim.network import Network
 from netsim.program.builder import ScriptBuilder
 from netsim.program.program import Program, groups_by_slot
@@ -64,6 +65,8 @@ class CollectiveSpec(WorkloadSpec):
         choice = choose_for(collective, self.algorithm, Machine.of(topology))
         if files_of_algorithm(self.algorithm) and not choice.users_schedule:
             overrule(self, "algorithm", "has no effect on this run: the function leaves this collective to netsim")
+        if choice.users_schedule and not is_fully_checked(choice.users_schedule):
+            overrule(self, "algorithm", "has too many messages to follow here, so its data was checked on fewer ranks")
         return OneCollective(places, choice, self.iterations)
 
     def input_files(self) -> list[Path]:

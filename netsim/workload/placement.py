@@ -41,6 +41,11 @@ def choose_places(placement: str, ranks: int, free: np.ndarray, per_node: int, t
     usable = np.concatenate([free[:0], *(node[: len(node) // together * together] for node in nodes)])
     if len(usable) < ranks:
         how = f"in groups of {together} that each lie on one node" if together > 1 else "on whole nodes"
+        if placement == "random_nodes":
+            raise InputError(
+                f"placement: `random_nodes` gives each job whole nodes, and the {len(nodes):,} that are free have room "
+                f"for {len(usable):,} ranks, not {ranks:,}; use a larger topology, or `domains` or `packed`"
+            )
         raise InputError(
             f"placement: there is room for {len(usable):,} ranks {how}, not {ranks:,}; "
             "lower `ranks`, use a larger topology, or use `packed`"

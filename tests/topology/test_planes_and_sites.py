@@ -152,3 +152,60 @@ def test_any_network_can_be_copied_into_planes_and_sites(part, routing):
 def test_what_cannot_be_is_refused(topology, workload, message):
     with pytest.raises(InputError, match=message):
         run(topology, workload or collective("barrier", 0))
+
+
+def test_each_rail_needs_a_long_link():
+    rails = {"kind": "rail", "rail_only": True, "endpoints": 16, "node": NODE}
+    sites = {"count": 2, "distance_km": 1}
+    with pytest.raises(InputError, match="each of the 4 rails needs a link"):
+        time_of(rails | {"sites": sites | {"links": 3}}, collective("all_to_all", "1MB"))
+    slow = rails | {"sites": sites | {"links": 4}, "links": {"long_haul": {"bandwidth": "8Gb/s"}}}
+    assert time_of(slow, message(0, 8, "100MB")) == pytest.approx(0.1, rel=0.01)
+
+
+def test_flow_says_when_long_links_are_dealt_unevenly():
+    def warnings(links):
+        sites = {"count": 2, "distance_km": 1, "links": links}
+        tree = {"kind": "fat_tree", "radix": 4, "endpoints": 16, "sites": sites}
+        return " ".join(warnings_of(run_one(tree, message(0, 8, "1MB"), engine="flow", routing="adaptive")))
+
+    assert "more long links than others" in warnings(3)
+    assert "more long links than others" not in warnings(4)
+
+
+@pytest.mark.parametrize("placement", ["last", "separate"])
+def test_storage_gets_all_ports_of_a_split_nic(placement):
+    storage = {"servers": 1, "placement": placement, "disk": {"bandwidth": "100GB/s"}}
+    step = {"kind": "training", "model": "resnet50", "ranks": 4, "global_batch": 4}
+    step["checkpoint"] = {"interval": 1, "sharded": False}
+    one, four = (
+        time_of({"kind": "fat_tree", "endpoints": 8, "bandwidth": "10Gb/s", "planes": planes, "storage": storage}, step)
+        for planes in (1, 4)
+    )
+    assert four == pytest.approx(one, rel=0.01)
+
+
+def test_a_users_algorithm_is_cut_over_the_planes(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from netsim.collectives import streams\n"
+        "def star(collective):\n    return [streams(0, range(1, collective.ranks), collective.size)]\n"
+    )
+    own = collective("broadcast", "100MB", algorithm=f"{tmp_path}/own.py:star")
+    assert time_of({"kind": "fat_tree", "endpoints": 8, "planes": 4}, own) == pytest.approx(7e8 / 50e9, rel=0.01)
+
+
+def test_a_whole_plane_can_fail():
+    tree, work = {"kind": "fat_tree", "radix": 8, "endpoints": 16, "planes": 2}, message(0, 9, "100MB")
+    assert time_of(tree, work, faults={"switches": ["plane1"]}) == pytest.approx(2 * time_of(tree, work), rel=0.01)
+
+
+def test_a_plane_in_pieces_is_warned_of():
+    sites = {"count": 2, "distance_km": 1, "links": 1}
+    tree = {"kind": "fat_tree", "radix": 8, "endpoints": 32, "planes": 2, "sites": sites}
+    faults = {"links": [["plane1.site0.spine0", "plane1.site1.spine0"]]}
+    assert "into pieces" in " ".join(warnings_of(run_one(tree, message(0, 1, "1MB"), engine="flow", faults=faults)))
+
+
+def test_nvls_needs_a_switch_that_has_it():
+    with pytest.raises(InputError, match="cannot do nvls"):
+        time_of(switch(8, node="dgx-a100"), collective("all_reduce", "1MB", algorithm="nvls"))

@@ -109,3 +109,20 @@ def test_a_run_names_what_was_not_understood(config, warning):
 def test_what_cannot_be_modelled_is_refused_by_name(config, message):
     with pytest.raises(InputError, match=message):
         spec_of(SMALL | config)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("vocab_size", 0),
+        ("num_key_value_heads", 0),
+        ("num_hidden_layers", -1),
+        ("num_local_experts", -8),
+        ("hidden_size", float("inf")),
+        ("intermediate_size", float("nan")),
+        ("expansion_ratio", [1]),
+    ],
+)
+def test_an_impossible_size_is_refused_by_its_key(key, value):
+    with pytest.raises(InputError, match=f"model: {key}: "):
+        spec_of(SMALL | {"model_type": "llama", key: value})

@@ -227,3 +227,36 @@ def test_a_published_run_that_no_profile_was_fitted_on():
 def test_what_does_not_go_together_is_refused(workload, message):
     with pytest.raises(InputError, match=message):
         step(8, workload)
+
+
+def test_tensor_overlap_is_the_same_over_split_ports():
+    work = training(2, {"tensor": 8}, overlap_tensor=True)
+    one, four = (step(8, work, planes=planes)["step_time_s"] for planes in (1, 4))
+    assert four == pytest.approx(one, rel=0.02)
+
+
+def test_only_its_own_product_hides_a_tensor_collective():
+    """A feed-forward block with time to spare hides nothing of attention's collectives."""
+    node = {"gpus": 4, "scale_up": {"bandwidth": "50GB/s"}}
+    wide, wider = (
+        step(4, training(1, {"tensor": 4}, MODEL | {"feed_forward": width}, overlap_tensor=True), node=node)
+        for width in (2**17, 2**18)
+    )
+    assert wider["exposed_tensor_s"] == pytest.approx(wide["exposed_tensor_s"], rel=0.01)
+    assert wide["exposed_tensor_s"] > LAYERS * 0.75 * ACTIVATION / 50e9
+
+
+def test_zero_shards_the_state_of_experts_that_alone_have_replicas():
+    layout = {"tensor": 8, "expert_tensor": 1, "expert": 2}
+    plain, sharded = (step(8, training(1, layout | {"zero": zero}, EXPERTS))["gpu_memory_bytes"] for zero in (0, 1))
+    assert sharded < 0.7 * plain
+
+
+def test_domains_hold_equal_parts_of_an_expert_group_that_goes_by_node():
+    work = training(8, {"expert": 8}, EXPERTS, dispatch={"by_node": True}, placement="domains", ranks=8)
+    assert step(12, work, node=NODE | {"gpus": 6})["step_time_s"] > 0
+
+
+def test_a_profile_beyond_the_peak_is_warned_of():
+    fast = {"matmul_speed": 20, "attention_speed": 20, "memory_passes": 0.01}
+    assert "beyond the GPU's peak" in " ".join(warnings_of(step(2, training(2, {}, software=fast), **INSTANT)))

@@ -30,8 +30,7 @@ def overhead_of_estimate(collective: Collective, estimate: Estimate, machine: Ma
 def overhead_of_sends(collective: Collective, schedule: Schedule, machine: Machine) -> tuple[str, int]:
     """Return the protocol of an algorithm that is made of plain sends, and the picoseconds that it adds."""
     route, largest = _longest_chain(collective, schedule)
-    is_small = largest <= figures.LARGEST_LL_SEND and "ll" in machine.protocols
-    protocol = "ll" if is_small or "simple" not in machine.protocols else "simple"
+    protocol = "ll" if largest <= figures.LARGEST_LL_SEND and "ll" in machine.protocols else "simple"
     latency = along(route, LATENCIES["ring", protocol], machine) - along(route, QUICKEST, machine)
     # What a rank keeps of an all-to-all is a send like the others.
     own_part = collective.size / collective.ranks if collective.op == "all_to_all" else 0

@@ -239,5 +239,6 @@ def _with_value(section: Any, keys: list[str], value: Any, read_section: Any) ->
         inner = read_section(key, as_typed(inner))
     # A config has many keys that netsim ignores, so a misspelt one added to it would pass unnoticed.
     if deeper and key == "model" and isinstance(inner, Mapping) and huggingface.is_config(inner):
-        inner = huggingface.from_config(inner)
+        with located("in the model's own config"):
+            inner = huggingface.from_config(inner)
     return {**(section or {}), key: _with_value(inner, deeper, value, read_section)}

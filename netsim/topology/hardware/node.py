@@ -8,28 +8,15 @@ import numpy as np
 from pydantic import Field
 
 from netsim.catalogue import named
-from netsim.support.settings import Count, Rate, Settings, Size, Time, used_only
+from netsim.support.settings import Count, Settings, Time, used_only
 from netsim.support.units import RATE, TIME
+from netsim.topology.hardware.gpu import Gpu
 from netsim.topology.hardware.links import Bandwidth, Efficiency, Latency
 from netsim.topology.hardware.nccl import Nccl
 from netsim.topology.hardware.spokes import Spokes
 from netsim.topology.wiring import Numbers, Wiring, endpoints_between, nic_of
 
 IN_NODE_CLASSES = ("scale_up", "pcie")
-
-
-class Gpu(Settings):
-    """A Gpu holds the figures from which the time of a kernel is worked out."""
-
-    teraflops: Annotated[float, Field(gt=0)]  # dense, 16-bit
-    fp8_teraflops: Annotated[float, Field(gt=0)] | None = used_only(None, "with `precision: fp8`")
-    memory: Size
-    memory_bandwidth: Annotated[Rate, Field(gt=0)]
-    multiprocessors: Count = used_only(1, "by the matrix products of a model in training")
-    matmul_efficiency: Efficiency = 0.8
-    attention_efficiency: Efficiency = used_only(0.75, "by models with `flash_attention`")  # against a matrix product
-    memory_efficiency: Efficiency = 0.8
-    kernel_overhead: Time = used_only(TIME.parse("5us"), "by the kernels of a model in training, or of a stream")
 
 
 class InNodeFabric(Settings):

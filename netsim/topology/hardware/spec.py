@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import Field, PlainValidator, model_validator
 
 from netsim.catalogue import named
@@ -15,7 +16,7 @@ from netsim.topology.graph import MAX_ENDPOINTS
 from netsim.topology.hardware.links import Bandwidth, Latency, LinkSpec
 from netsim.topology.hardware.node import Node, Servers
 from netsim.topology.hardware.prices import Prices, Racks
-from netsim.topology.hardware.storage import StorageSpec
+from netsim.topology.hardware.storage import STORAGE_CLASS, StorageSpec
 
 MAX_VIRTUAL_CHANNELS = 64
 MAX_QUEUES = 2**15 - 1
@@ -105,7 +106,14 @@ class Hardware(Settings):
     def link_figure(self, link_class: str, key: str) -> int:
         """Return the `bandwidth` or the `latency` of a class of links."""
         figure = getattr(self.source_of(link_class, key), key)
-        return figure // self.ports_per_nic if key == "bandwidth" else figure
+        return figure // self.ports_per_nic if key == "bandwidth" and link_class != STORAGE_CLASS else figure
+
+    def storage_ports(self, servers: Servers) -> np.ndarray:
+        """Return the first port of each NIC that is a storage server."""
+        if not self.storage:
+            return np.zeros(0, int)
+        ports = self.ports_per_nic
+        return self.storage.server_nics(servers.count, servers.node.nic_count // ports) * ports
 
     def source_of(self, link_class: str, key: str) -> Settings:
         """Return the section that gives a class of links its `bandwidth` or its `latency`."""

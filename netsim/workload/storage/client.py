@@ -197,12 +197,13 @@ class Client:
             return
         servers, there, start = self.network.servers, self._server_ports[server], self.env.now
         if self.spec.placement == "separate":
-            here = self._server_ports[0] - servers.count + place // self._gpus
+            here, ports = self._server_ports[0] - servers.count + place // self._gpus, 1
         else:
             # The data goes through the host's memory, which reaches any NIC of the node without a relay.
-            here, rails = servers.nic_of(place, server), servers.wiring.rails
+            ports, rails = self.network.fabric.hardware.ports_per_nic, servers.wiring.rails
+            here = servers.nic_of(place, server * ports)
             here += there % rails - here % rails
-        yield self.network.send_between_ports(*((here, there) if is_write else (there, here)), size)
+        yield self.network.send_between_ports(*((here, there) if is_write else (there, here)), size, ports=ports)
         self.spent["network"] += round(weight * (self.env.now - start))
         self.moved["network"] += size
 

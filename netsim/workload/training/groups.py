@@ -62,9 +62,15 @@ def _span(rows: np.ndarray) -> int:
     return int(rows[0, 1] - rows[0, 0]) * rows.shape[1] if rows.shape[1] > 1 else 1
 
 
-def ranks_together(groups: Groups, gpus: int) -> int:
-    """Return how many consecutive ranks must share a node, for each group that can lie on one to do so."""
-    return max([1, *(span for name in _BEST_ON_ONE_NODE if (span := _span(groups[name])) <= gpus)])
+def ranks_together(groups: Groups, gpus: int, by_node: bool) -> int:
+    """Return how many consecutive ranks must share a node, for each group that can lie on one to do so.
+
+    Tokens that go `by_node` need equal parts of a larger expert group on each node.
+    """
+    spans = [span for name in _BEST_ON_ONE_NODE if (span := _span(groups[name])) <= gpus]
+    if by_node:
+        spans += [part for part in range(1, gpus + 1) if _span(groups["expert"]) % part == 0]
+    return max([1, *spans])
 
 
 def straddling_notes(groups: Groups, node_of_rank: np.ndarray, gpus: int) -> list[str]:

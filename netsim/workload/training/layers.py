@@ -6,14 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from netsim.program.parallel import Parallel
-from netsim.support.arithmetic import ceil_div
 from netsim.support.settings import Settings
-from netsim.support.units import PS_PER_S
-from netsim.topology.hardware.node import Gpu
+from netsim.topology.hardware.gpu import Gpu
 from netsim.workload.training.dispatch import Dispatch
 from netsim.workload.training.software import Software
-
-_TILE = (256, 128)  # of a matrix product's result, as one multiprocessor computes it
 
 
 class Exchange(NamedTuple):
@@ -72,14 +68,7 @@ class Context:
 
     def memory(self, moved_bytes: float, kernels: int = 1) -> float:
         """Return the time of kernels that only move data."""
-        return self._traffic(moved_bytes * self.software.memory_passes) + kernels * self.gpu.kernel_overhead
-
-    def _traffic(self, moved_bytes: float) -> float:
-        return moved_bytes / (self.gpu.memory_bandwidth / 8 * self.gpu.memory_efficiency) * PS_PER_S
-
-    def arithmetic(self, flops: float) -> float:
-        """Return the time of one kernel that is limited by its 16-bit arithmetic."""
-        return flops / (self.gpu.teraflops * self.gpu.matmul_efficiency) + self.gpu.kernel_overhead
+        return self.gpu.memory_time(moved_bytes * self.software.memory_passes, kernels)
 
     def matmul(self, rows: float, inner: float, columns: float, batch: float = 1) -> tuple[float, float]:
         """Count a 16-bit product's flops, and return its forward and backward times."""
@@ -97,19 +86,12 @@ class Context:
         return forward, inputs, weights
 
     def _product(self, rows: float, inner: float, columns: float, batch: float, is_fp8: bool) -> float:
-        """Return the time of a product's arithmetic or of its memory traffic, whichever is slower.
-
-        A last, partial wave of tiles takes as long as a full one.
-        """
-        tiles = max(batch * rows * columns / (_TILE[0] * _TILE[1]), 1)
-        slots = ceil_div(round(tiles), self.gpu.multiprocessors) * self.gpu.multiprocessors
-        # Libraries turn to smaller tiles, or split the inner dimension, before much of the GPU stands idle.
-        waste, speed = min(slots / tiles, 1.5), self.software.matmul_speed
+        speed = self.software.matmul_speed
         if is_fp8:
             speed *= self.software.fp8_speed * (self.gpu.fp8_teraflops or 0) / self.gpu.teraflops
         factors = (rows * inner + inner * columns) * (1 if is_fp8 else self.value_bytes)
-        traffic = self._traffic(batch * (factors + rows * columns * self.value_bytes)) + self.gpu.kernel_overhead
-        return max(self.arithmetic(2 * rows * inner * columns * batch * waste / speed), traffic)
+        moved = batch * (factors + rows * columns * self.value_bytes)
+        return self.gpu.product_time(batch * rows * columns, inner, moved, speed)
 
     def take_flops(self) -> float:
         """Return the flops counted since the last call, and reset the count."""

@@ -104,7 +104,9 @@ class TrainingSpec(PlayedSpec):
             program, memory = program_of_step(self.model, options, context, groups, shares)
         program.notes.extend([*(self.model.notes or ()), *notes])
         flops = 3 * micro_batches * sum(layer.flops for layer in self.model.build(context)) / parallel.pipeline
-        totals = Totals(self.global_batch, self.parameter_count(), memory, flops / (node.gpu.teraflops * 1e12))
+        at_peak, peak = flops / (node.gpu.teraflops * 1e12), context.is_fp8 and node.gpu.fp8_teraflops
+        most_utilisation = peak / node.gpu.teraflops if peak else 1
+        totals = Totals(self.global_batch, self.parameter_count(), memory, at_peak, most_utilisation)
         step = TrainingStep(self.player(program, places, topology), totals)
         # As in Megatron-LM, one rank of each model replica reads.
         readers, state = places[parallel.grid()[0, 0, :, 0]], OPTIMISER_STATE_BYTES + options.weights.weight_bytes
@@ -128,7 +130,8 @@ class TrainingSpec(PlayedSpec):
     def ranks_together(self, ranks: int, topology: TopologySpec) -> int:
         if ranks <= (gpus := self.places_in_a_node(topology)):
             return ranks
-        return grouping.ranks_together(self.layout(topology).groups(), gpus)
+        groups = (parallel := self.layout(topology)).groups()
+        return grouping.ranks_together(groups, gpus, by_node=parallel.expert > 1 and self.dispatch.goes_by_node)
 
     def context(self, topology: TopologySpec, parallel: Parallel, tensor_on_node: bool, expert_nodes: int) -> Context:
         """Return all that the cost of a layer depends on. Raises InputError for a setting that the model lacks."""
@@ -155,7 +158,8 @@ class TrainingSpec(PlayedSpec):
             expert_nodes=expert_nodes,
         )
         if parallel.tensor > 1 and self.overlap_tensor:
-            rate = node.scale_up.usable if node.scale_up and tensor_on_node else topology.access_link()[0]
+            by_nic = topology.access_link()[0] * topology.servers(0).wiring.stripes
+            rate = node.scale_up.usable if node.scale_up and tensor_on_node else by_nic
             context.overlaps_tensor, context.tensor_rate = True, rate / 8
         if parallel.expert > 1:
             context.dispatch = self._checked_dispatch(expert_nodes)

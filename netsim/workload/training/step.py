@@ -10,7 +10,7 @@ import simpy
 from netsim.network import Network
 from netsim.program.program import Program, groups_by_slot
 from netsim.support.metrics import Metric, declare
-from netsim.topology.hardware.node import Gpu
+from netsim.topology.hardware.gpu import Gpu
 from netsim.workload.base import Outcome
 from netsim.workload.played import PlayedProgram
 from netsim.workload.training.groups import Groups, dimension_of
@@ -68,6 +68,7 @@ class Totals(NamedTuple):
     parameters: float
     memory: float  # the most bytes that any GPU needs
     time_at_peak: float  # the seconds that the model's flops would take at the GPUs' 16-bit peak
+    most_utilisation: float  # above 1 where products have 8 bits
 
 
 @dataclass
@@ -85,4 +86,6 @@ class TrainingStep(PlayedProgram):
             "parameters": totals.parameters,
             "gpu_memory_bytes": float(totals.memory),
         }
+        if (used := outcome.metrics["model_flops_utilisation"] or 0) > totals.most_utilisation:
+            outcome.warnings.append(f"an MFU of {used:.0%} is beyond the GPU's peak; check the `software` profile")
         return outcome

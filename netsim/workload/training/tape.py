@@ -26,17 +26,18 @@ class Tape:
         self._slots = {group: slot for slot, group in enumerate(options.group_sizes)}
         self._tail: list[int] = []
         self._compute, self._priced = 0.0, Counter[Exchange]()
-        self._compute_beside, self._priced_beside = 0.0, Counter[Exchange]()  # these two run at the same time
+        self._overlaps = Counter[Overlap]()
 
     @property
     def tail(self) -> list[int]:
         """The operations that the GPU's next work waits for. Asking for them writes all that has been gathered."""
         tail = self._in_turn(self._priced, self._computing(self._compute, self._tail))
-        if self._compute_beside or self._priced_beside:
-            tail = self._computing(self._compute_beside, tail) + self._in_turn(self._priced_beside, tail)
-        self._tail, self._compute, self._compute_beside = tail, 0.0, 0.0
+        for overlap, count in self._overlaps.items():
+            exchanges = Counter(overlap.exchanges * count)
+            tail = self._computing(overlap.compute * count, tail) + self._in_turn(exchanges, tail)
+        self._tail, self._compute = tail, 0.0
         self._priced.clear()
-        self._priced_beside.clear()
+        self._overlaps.clear()
         return tail
 
     def go_on_from(self, operations: list[int]) -> None:
@@ -56,9 +57,10 @@ class Tape:
 
     def _add_overlap(self, step: Overlap) -> None:
         exchanges = [each for each in step.exchanges if self.options.group_sizes[each.group] > 1]
-        if all(each.group in self.options.priced_groups for each in exchanges):
-            self._compute_beside += step.compute
-            self._priced_beside.update(exchanges)
+        if not exchanges:
+            self._compute += step.compute
+        elif all(each.group in self.options.priced_groups for each in exchanges):
+            self._overlaps[Overlap(tuple(exchanges), step.compute)] += 1
         else:
             tail = self.tail
             self.go_on_from(self._computing(step.compute, tail) + [self.collective(each, tail) for each in exchanges])

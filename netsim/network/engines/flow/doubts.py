@@ -9,6 +9,7 @@ from netsim.network.model import Model
 from netsim.network.switching.flow_controls import CREDITS
 from netsim.network.transport.congestion.table import NO_CONTROL
 from netsim.support.compiled import Records
+from netsim.topology.copies import LONG_HAUL
 from netsim.topology.fabric import Fabric
 
 _DECISIVE = 0.1  # a delay of this share of the answer
@@ -31,6 +32,8 @@ def doubts(model: Model, delays: Records, carried: np.ndarray, time: float, now:
         uneven = np.any([_switches_with_a_slow_link(fabric) for fabric in so_far], axis=0)
         if carried[uneven[model.fabric.node] & model.fabric.between_switches].any():
             causes.append("adaptive routing steers round a slow or failed link by the length of its queues")
+        if carried[_uneven_long_links(model.fabric)].any():
+            causes.append("some switches have more long links than others, which adaptive routing finds by its queues")
     for cause in causes:
         yield f"{cause}; `flow` has no queues, so its answer may be far off. {_CONFIRM}"
     if carried[model.fabric.in_network].any() and (unseen := _unseen(model)):
@@ -62,3 +65,10 @@ def _switches_with_a_slow_link(fabric: Fabric) -> np.ndarray:
     expected = np.minimum(fastest[fabric.node, fabric.link_class], fastest[fabric.neighbour, fabric.link_class])
     is_slow = fabric.between_switches & (rate < np.maximum(expected, fabric.rated_bandwidth))
     return np.bincount(fabric.node[is_slow], minlength=fabric.nodes) > 0
+
+
+def _uneven_long_links(fabric: Fabric) -> np.ndarray:
+    """Mark the links between sites, if the switches that have any do not all have as many."""
+    is_long = np.array([name == LONG_HAUL for name in fabric.link_classes])[fabric.link_class]
+    _, counts = np.unique(fabric.node[is_long], return_counts=True)
+    return is_long & (len(set(counts)) > 1)

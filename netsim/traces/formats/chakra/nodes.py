@@ -10,7 +10,7 @@ from netsim.program.builder import ScriptBuilder
 from netsim.program.program import NO_LANE, Script
 from netsim.support.errors import InputError, located
 from netsim.support.units import MAX_TIME, PS_PER_S, SIZE
-from netsim.topology.hardware.node import Gpu
+from netsim.topology.hardware.gpu import Gpu
 from netsim.traces.formats.chakra import wire
 from netsim.traces.formats.chakra.launches import PEER_KEYS, group_name, launchers
 from netsim.traces.formats.chakra.wire import TraceNode

@@ -12,7 +12,8 @@ import numpy as np
 from netsim.program.program import Program, groups_by_slot, name_ranks
 from netsim.support.errors import InputError, located
 from netsim.support.progress import tracked
-from netsim.topology.hardware.node import Gpu, Node
+from netsim.topology.hardware.gpu import Gpu
+from netsim.topology.hardware.node import Node
 from netsim.traces.files import head
 from netsim.traces.formats.chakra import wire
 from netsim.traces.formats.chakra.launches import add_peers, group_name

@@ -1,5 +1,6 @@
 """Looks settings up in a `config.json`, under any of their names, and remembers which keys were understood."""
 
+import math
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -50,6 +51,7 @@ NAMES = {
     "first_window_layer": ("max_window_layers",),
     "full_attention_step": ("sliding_window_pattern", "_sliding_window_pattern"),
 }
+_SIZES = ("layers", "hidden", "heads", "kv_heads", "width", "vocabulary")  # which no model has none of
 # Keys that change neither a model's work nor its size by as much as a percent.
 _HARMLESS = re.compile(
     r"token_id|token_index|eps|rope|rotary|alibi|init|cache|drop|dtype|version|_loss|output_|summary_|bias|norm|_ln|ln_"
@@ -95,10 +97,14 @@ class Config:
     def count(self, setting: str) -> int:
         """Return a setting that is a whole number, or 0 if there is none. Raises InputError for another value."""
         value = self.get(setting) or 0
-        if not is_number(value) or value != int(value):
+        is_whole = is_number(value) and math.isfinite(value) and value == int(value)
+        if not is_whole or (setting in _SIZES and self.get(setting) is not None and value < 1):
             raise InputError(
-                f"{self.name_of(setting)}: expected one whole number, not {value!r:.60}; describe the model by hand"
+                f"{self.name_of(setting)}: expected one whole number{' above 0' * is_whole}, not {value!r:.60}; "
+                "describe the model by hand"
             )
+        if setting == "experts" and value < 0:
+            raise InputError(f"{self.name_of(setting)}: cannot be negative; write 0 for a dense model")
         return int(value)
 
     def listed(self, key: str) -> list | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from netsim.support.errors import InputError, require_at_most
+from netsim.support.settings import is_number
 from netsim.workload.training.huggingface.blocks import FULL, WINDOWED, blocks_of
 from netsim.workload.training.huggingface.config import Config
 from netsim.workload.training.transformer.shape import MAX_LAYERS
@@ -72,7 +73,9 @@ def _attention(config: Config) -> dict[str, Any]:
 
 
 def _feed_forward(config: Config) -> dict[str, Any]:
-    width = config.count("width") or round((config.get("expansion") or 4) * config.count("hidden"))
+    if not (is_number(expansion := config.get("expansion") or 4) and 0 < expansion < 1000):
+        raise InputError(f"expansion_ratio: expected one number above 0, not {expansion!r:.60}")
+    width = config.count("width") or round(expansion * config.count("hidden"))
     keys = (
         "experts",
         "experts_per_token",

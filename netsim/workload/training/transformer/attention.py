@@ -87,7 +87,7 @@ def _flash(parts: Parts, heads: _Heads, block: Block) -> tuple[float, float, flo
     gpu, software = context.gpu, context.software
     speed = gpu.attention_efficiency * software.attention_speed  # against a matrix product
     done = flops / min(speed, (software.attention_teraflops or math.inf) / (gpu.teraflops * gpu.matmul_efficiency))
-    return context.arithmetic(done), context.arithmetic(2.5 * done), 0
+    return gpu.arithmetic_time(done), gpu.arithmetic_time(2.5 * done), 0
 
 
 def _with_scores(parts: Parts, heads: _Heads) -> tuple[float, float, float]:
