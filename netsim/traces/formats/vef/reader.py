@@ -60,6 +60,11 @@ class _Reader:
         self.message_ids: set[int] = set()
         self.calls: dict[str, dict[int, list[str]]] = defaultdict(dict)  # by communicator and task, its collectives
         self.records = 0
+        self.positions: dict[str, dict[int, int]] = {}  # by communicator and task
+        self.slot_of: dict[str, int] = {}
+        # An empty message from a task to itself holds back the task's next record, unless something waits for it.
+        self.last_marker: dict[int, tuple[int, str]] = {}
+        self.held_back: dict[int, list[tuple[int, tuple[int, str]]]] = defaultdict(list)
 
     def take(self, line: str) -> None:
         """Take the next line: the header, a communicator, a message, or a task's part in a collective."""
@@ -70,6 +75,7 @@ class _Reader:
             if cells[0][1:] in self.groups:
                 raise InputError(f"the communicator {cells[0]:.20} is defined twice; keep one definition")
             self.groups[cells[0][1:]] = members = tuple(map(self._task, cells[1:]))
+            self.positions[cells[0][1:]] = {task: position for position, task in enumerate(members)}
             if not 0 < len(members) == len(set(members)):
                 raise InputError("a communicator lists each of its tasks once; correct it")
         elif len(cells) != (9 if cells[0][0] == "G" else 7):
@@ -99,6 +105,9 @@ class _Reader:
         index = self.builders[task].compute("compute", (), delay, NO_LANE)
         if kind != AT_TIME:
             self.waiting[task].append((index, (kind, anchor.removeprefix("G"))))
+        if task in self.last_marker:
+            index = self.builders[task].compute("compute", [index], 0, NO_LANE)
+            self.held_back[task].append((index, self.last_marker.pop(task)))
         return index
 
     def _message(self, cells: list[str]) -> None:
@@ -107,8 +116,12 @@ class _Reader:
         if tag in self.message_ids:
             raise InputError(f"the message id {tag} is used twice; give each message its own")
         self.message_ids.add(tag)
-        self.builders[src].send("send", [start], (dst - src) % tasks, size, tag)
         self.anchors[src][AFTER_SENDING, cells[0]] = start
+        if src == dst and not size:
+            self.anchors[src][AFTER_RECEIVING, cells[0]] = start
+            self.last_marker[src] = AFTER_SENDING, cells[0]
+            return
+        self.builders[src].send("send", [start], (dst - src) % tasks, size, tag)
         self.anchors[dst][AFTER_RECEIVING, cells[0]] = self.builders[dst].receive(
             "receive", (), (src - dst) % tasks, size, tag
         )
@@ -117,9 +130,11 @@ class _Reader:
         group = cells[1].removeprefix("C")
         op = OP_CODES[whole_number(cells[2], "the operation", 7)]
         task = self._task(cells[3])
-        if task not in self.groups.get(group, ()):
+        if task not in self.positions.get(group, ()):
             raise InputError(f"task {task} is not in a communicator C{group:.20}; define it above")
-        start, slot = self._start(task, *cells[6:]), self.slots.of(group, self.groups[group])
+        if group not in self.slot_of:
+            self.slot_of[group] = self.slots.of(group, self.groups[group])
+        start, slot = self._start(task, *cells[6:]), self.slot_of[group]
         index = self.anchors[task][AFTER_COLLECTIVE, cells[0][1:]] = self.builders[task].collective(
             op, [start], op, 0, slot=slot
         )
@@ -151,10 +166,10 @@ class _Reader:
         self._require_same_collectives()
         scripts = []
         for task, builder in enumerate(tracked(self.builders, "ordering the operations")):
+            awaited = {name for _, (code, name) in self.waiting[task] if code != AFTER_COLLECTIVE}
+            waits = self.waiting[task] + [(at, key) for at, key in self.held_back[task] if key[1] not in awaited]
             try:
-                scripts.append(
-                    builder.build(more_needs=[(at, self.anchors[task][key]) for at, key in self.waiting[task]])
-                )
+                scripts.append(builder.build(more_needs=[(at, self.anchors[task][key]) for at, key in waits]))
             except KeyError as error:
                 raise InputError(
                     f"task {task} waits for {error.args[0][1]:.20}, which it has no part in; correct it"
@@ -180,4 +195,4 @@ class _Reader:
                     operation.bytes = part.sent * (1 if part.received else len(members))
                 elif op != "barrier":
                     operation.bytes = max(root.sent, root.received)
-                    operation.peer = members.index(root.task) if not op.startswith("all") else 0
+                    operation.peer = self.positions[group][root.task] if not op.startswith("all") else 0

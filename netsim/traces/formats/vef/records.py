@@ -1,0 +1,100 @@
+"""Turns a rank's operations into VEF's records, each of which waits for one thing and then for a fixed delay.
+
+An operation starts at the latest of some *terms*, each a delay after an *anchor*. Compute is nothing but delay. Where
+several terms are left, all but one go to empty messages from the rank to itself, which the next record waits behind.
+"""
+
+import graphlib
+import itertools
+from collections import defaultdict
+from typing import NamedTuple
+
+from netsim.program.program import COMPUTE, NO_LANE, RECEIVE, SEND
+from netsim.program.reference import ReferencePlay
+
+START = -1  # the anchor of what waits for nothing. Any other is an operation's index, or beyond those a marker's
+Terms = dict[int, int]  # delays by anchor
+_MOST_TERMS = 4  # that a chain of receives gathers before a marker joins them
+
+
+class Record(NamedTuple):
+    """A Record is a rank's send or collective, or a marker, which is an empty message to itself."""
+
+    start: int  # in the reference replay
+    depth: int  # orders records that start together
+    rank: int
+    anchor: int  # by which later records know it
+    terms: list[tuple[int, int]]  # the last is its own, and each of the others needs a line before it
+
+
+class RankRecords:
+    """This lists one rank's `records`, and counts the `deliveries` of its own sends that it waits for."""
+
+    def __init__(self, player: ReferencePlay, rank: int) -> None:
+        self.rank, self.script = rank, player.program.script(rank)
+        self.records: list[Record] = []
+        self.deliveries = 0
+        self._kinds, self._durations = (self.script.operations[name].tolist() for name in ("kind", "duration"))
+        self._starts, self._ends = (times.tolist() for times in player.history.times.of(rank))
+        self._markers = itertools.count(len(self.script))
+        self._waited: dict[int, Terms] = defaultdict(dict)  # by anchor, what it came after
+        self._earliest: dict[int, int] = defaultdict(int)  # by anchor, its time on an ideal network
+        first = int(player.history.first[rank])
+        self._add_all(self._needs([cause - first for cause in player.history.cause[first : first + len(self.script)]]))
+
+    def _needs(self, causes: list[int]) -> dict[int, list[int]]:
+        """Return what each operation needs, with the turns that the replay gave it in its lane."""
+        needs: dict[int, list[int]] = {index: [] for index in range(len(self.script))}
+        for need, index in self.script.dependencies():
+            needs[index].append(need)
+        last_in_lane: dict[int, int] = {}
+        for index, lane in sorted(enumerate(self.script.operations["lane"].tolist()), key=lambda e: self._starts[e[0]]):
+            if lane == NO_LANE:
+                continue
+            if self._durations[index]:
+                needs[index] += [last_in_lane[lane]] if lane in last_in_lane else []
+                last_in_lane[lane] = index
+            elif 0 <= causes[index] < len(needs) and self._durations[causes[index]]:
+                needs[index].append(causes[index])
+        return needs
+
+    def _add_all(self, needs: dict[int, list[int]]) -> None:
+        ends: dict[int, Terms] = {}
+        for index in graphlib.TopologicalSorter(needs).static_order():
+            terms, kind = self._latest([ends[need] for need in needs[index]]), self._kinds[index]
+            self.deliveries += any(self._kinds[need] == SEND for need in needs[index])
+            if kind not in (COMPUTE, RECEIVE):
+                self._add(index, self._starts[index], terms)
+                ends[index] = {index: self._ends[index] - self._starts[index] if kind == SEND else 0}
+                continue
+            if len(terms) > (1 if self._durations[index] else _MOST_TERMS):
+                terms = {self._add(next(self._markers), self._starts[index], terms): 0}
+            delayed = {anchor: delay + self._durations[index] for anchor, delay in terms.items()}
+            ends[index] = self._latest([terms, {index: 0}]) if kind == RECEIVE else delayed
+        self._mark_the_end(ends)
+
+    def _mark_the_end(self, ends: dict[int, Terms]) -> None:
+        """Add a marker for the compute that no record comes after."""
+        computes = [ends[index] for index, duration in enumerate(self._durations) if duration]
+        covered = self._latest([self._waited[each.anchor] for each in self.records], prunes=False)
+        last = self._latest(computes, prunes=False)
+        if left := {anchor: delay for anchor, delay in last.items() if delay > covered.get(anchor, -1)}:
+            self._add(next(self._markers), max(self._ends), left)
+
+    def _latest(self, all_terms: list[Terms], prunes: bool = True) -> Terms:
+        """Merge some terms, and leave out those that can never be the latest."""
+        merged = {START: 0}
+        for anchor, delay in itertools.chain.from_iterable(each.items() for each in all_terms):
+            merged[anchor] = max(merged.get(anchor, 0), delay)
+        for later, delay in list(merged.items()) if prunes else ():
+            for anchor, between in (self._waited[later] | {START: self._earliest[later]}).items():
+                if anchor != later and merged.get(anchor, between + delay + 1) <= between + delay:
+                    del merged[anchor]
+        return merged
+
+    def _add(self, anchor: int, start: int, terms: Terms) -> int:
+        """Add a record, whose own term is the latest on an ideal network, so that no reader loses compute."""
+        ordered = sorted(terms.items(), key=lambda term: self._earliest[term[0]] + term[1])
+        self._waited[anchor], self._earliest[anchor] = terms, self._earliest[ordered[-1][0]] + ordered[-1][1]
+        self.records.append(Record(start, len(self.records), self.rank, anchor, ordered))
+        return anchor
