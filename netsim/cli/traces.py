@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from netsim.program.program import Program
 
 _MANY_OPERATIONS = 10**6
+_MISSES = {"bytes_error": "bytes", "calls_error": "calls", "time_error": "step time"}
 Ranks = Annotated[int | None, typer.Option(min=1, max=2**18, help="Mirror or generate this many ranks.")]
 Format = Annotated[str | None, typer.Option("--from", help="The trace's format, if it cannot be told.")]
 
@@ -32,7 +33,7 @@ Format = Annotated[str | None, typer.Option("--from", help="The trace's format, 
 def analyze(
     traces: Annotated[list[str], typer.Argument(metavar="TRACE...", help="Files or folders, or workloads.")],
     as_json: Annotated[bool, typer.Option("--json", help="All figures, as JSON.")] = False,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A folder for a figure of each.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A folder for the figures.")] = None,
     ranks: Ranks = None,
     format_name: Format = None,
     file_format: PlotFormat = "png",
@@ -40,8 +41,9 @@ def analyze(
     """Describe the traffic in traces, or the file accesses in Darshan logs, and compare them."""
     from netsim.experiment.studies.sources import analysis_of
     from netsim.report import traffic
+    from netsim.report.comparison import comparison_table, save_comparison
     from netsim.report.wording import plot_format, printable
-    from netsim.traces.analysis.traffic import compare
+    from netsim.traces.analysis.comparison import compare
 
     try:
         file_format = plot_format(file_format)
@@ -54,6 +56,9 @@ def analyze(
         print_json({"traces": analyses, **comparison} if len(analyses) > 1 else analyses[traces[0]])
     else:
         print_table(traffic.traffic_table(analyses))
+        if len(comparison["patterns"]) > 1:
+            print()
+            print_table(comparison_table(comparison))
         if len(analyses) > 1:
             print(f"\nin common: {', '.join(comparison['shared']) or 'nothing'}")
     for number, (name, analysis) in enumerate(analyses.items(), start=1):
@@ -63,6 +68,9 @@ def analyze(
             path = output / f"{number}-{re.sub(r'[^A-Za-z0-9_.-]', '_', Path(name).name)}.{file_format}"
             traffic.save_figure(name, analysis, path)
             remark(f"figure: {path}")
+    if output and len(comparison["patterns"]) > 1:
+        save_comparison(comparison, path := output / f"comparison.{file_format}")
+        remark(f"figure: {path}")
 
 
 def _prepare_for(program: "Program") -> None:
@@ -103,12 +111,34 @@ def capture(
     script: Annotated[Path, typer.Argument(help="A PyTorch distributed script, as it is.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the trace.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...", help="The script's own.")] = None,
-    ranks: Annotated[int | None, typer.Option(min=1, max=1024, help="Leave it out under torchrun or srun.")] = None,
+    ranks: Annotated[int | None, typer.Option(min=1, max=2**18, help="Leave it out under torchrun or srun.")] = None,
+    virtual: Annotated[bool, typer.Option("--virtual", help="Run a script for GPUs without any.")] = False,
+    gpu: Annotated[str | None, typer.Option(help="With --virtual: a name from netsim list, or a file. [h100]")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="With --virtual: stop after so many.")] = None,
+    is_module: Annotated[bool, typer.Option("--module", "-m", help="SCRIPT is a module, as for python -m.")] = False,
+    timeout: Annotated[float, typer.Option(min=1, help="Seconds of idleness that count as a hang.")] = 60,
 ) -> None:
     """Record a PyTorch script's communication, and the compute between."""
     from netsim.traces.capture import launcher
 
-    launcher.capture(script, arguments or [], output, ranks)
+    if (gpu or steps) and not virtual:
+        raise InputError(f"--{'gpu' if gpu else 'steps'} is for a virtual capture; add --virtual")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the ranks are stopped
+    gpu = gpu or "h100" if virtual else None
+    launcher.capture(script, arguments or [], output, ranks, gpu=gpu, is_module=is_module, steps=steps, timeout=timeout)
+    if ranks:
+        _describe_capture(output)
+
+
+def _describe_capture(folder: Path) -> None:
+    from netsim.report.wording import printable
+    from netsim.traces.formats import captured
+
+    program = captured.read(folder, None)
+    for note in program.notes:
+        remark(printable(f"note: {note}"))
+    steps = f"{program.steps} steps of " if program.steps else ""
+    remark(f"trace: {folder}, with {steps}{program.ranks:,} ranks, of which {len(program.scripts)} ran")
 
 
 def fit(
@@ -141,7 +171,7 @@ def fit(
         output, f"{yaml.safe_dump(content, default_flow_style=None, sort_keys=False)}stages:\n{stages}", YAML_SUFFIXES
     )
     for trace, each in zip(traces, content["fitted_to"], strict=True):
-        print(f"{trace}: bytes {each['bytes_error']:+.1%}, step time {each['time_error']:+.1%}")
+        print(f"{trace}: {', '.join(f'{label} {each[key]:+.1%}' for key, label in _MISSES.items())}")
     for warning in content["warnings"]:
         remark(f"warning: {warning}")
     remark(f"model: {output}")

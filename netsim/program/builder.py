@@ -89,9 +89,9 @@ class Line:
         self._tail: list[int] = []
         self._last_in_slot: dict[int, list[int]] = {}
 
-    def compute(self, duration: int) -> None:
+    def compute(self, duration: int, name: str = "compute") -> None:
         """Add a compute of `duration` picoseconds, for which all later operations wait."""
-        self._tail = [self.builder.compute("compute", self._tail, duration)]
+        self._tail = [self.builder.compute(name, self._tail, duration)]
 
     def wait_for(self, calls: Iterable[int]) -> None:
         """Make all later operations wait for these calls."""

@@ -22,6 +22,7 @@ from netsim.support.units import MAX_TIME
 
 NO_GROUP = -1
 OTHER = "other"
+END_OF_STEP = "end of step"  # the name of the compute with which a capture marks that
 ANY = -(2**31)  # as the peer or tag of a receive
 MAX_OPERATIONS = 50_000_000  # that each have a record: in all scripts, or over all ranks in the readable player
 MAX_PLAYED = 2_000_000_000  # over all ranks

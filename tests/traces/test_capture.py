@@ -100,12 +100,42 @@ parallelize_module(model, dist.device_mesh.init_device_mesh("cpu", (2,)), plan)
     assert all(len(event["wait"]) == 1 for event in events if "wait" in event)
 
 
-def test_a_failing_script_shows_its_error_and_keeps_what_was_recorded():
-    finished = capture("dist.all_reduce(torch.ones(5))\ndist.barrier()\nraise ValueError('my own mistake')")
-    assert (finished.returncode, "my own mistake" in finished.stderr) == (1, True)
-    analysis = analyse(read_trace(Path("trace").resolve()))
-    assert sizes(analysis)["all_reduce"] == 20
-    assert "did not finish" in analysis["notes"][0]
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("dist.barrier()\nraise ValueError('my own mistake')", "script.py, line 6 (`raise ValueError("),
+        ("dist.barrier() if rank else time.sleep(600)", "rank 0 is at script.py, line 5"),
+        ("", "never"),
+        ("torch.ones(3).cuda()", "add --virtual"),
+    ],
+    ids=["fails", "hangs", "is silent", "needs a gpu"],
+)
+def test_a_script_that_does_not_do_its_work_gets_a_short_message_and_leaves_nothing(body, message):
+    Path("script.py").write_text(START + body)
+    finished = cli("capture", "--ranks", 2, "--timeout", 3, "-o", "trace", "script.py")
+    assert (finished.returncode, message in finished.stderr) == (1, True), finished.stderr
+    assert len(finished.stderr.splitlines()) < 5
+    assert not Path("trace").exists()
+
+
+def test_every_way_to_wait_is_seen_and_compiled_code_runs():
+    body = """
+from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
+x = torch.ones(100)
+dist.all_reduce(x, async_op=True).get_future().wait()
+with dist._coalescing_manager(async_ops=True) as manager:
+    dist.all_reduce(x)
+    dist.all_reduce(x.clone())
+manager.wait()
+dist.monitored_barrier()
+model = parallelize_module(torch.nn.Linear(8, 8), dist.device_mesh.init_device_mesh("cpu", (2,)), RowwiseParallel())
+torch.compile(model, backend="aot_eager")(torch.ones(4, 4)).sum().backward()
+"""
+    assert capture(body).returncode == 0
+    events = [json.loads(line) for line in Path("trace/rank0.jsonl").read_text().splitlines()[1:]]
+    order = [event.get("op") or event.get("wait") for event in events]
+    assert order[:6] == ["all_reduce", [0], "all_reduce", [1], "barrier", [2]]
+    assert order[6:].count("all_reduce") == 1
     assert "holds a capture already" in capture("").stderr
 
 

@@ -1,59 +1,98 @@
-"""The launcher of the ranks of a script that is to be recorded."""
+"""Starts a capture, and keeps what it recorded only if it is whole."""
 
 import importlib.util
 import os
-import socket
-import subprocess
-import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Annotated, Any
 
+from netsim.catalogue import named
 from netsim.support.errors import InputError, RunError
+from netsim.support.settings import Settings, parse
+from netsim.topology.hardware.gpu import Gpu
+from netsim.traces.capture.job import Job
+from netsim.traces.capture.supervisor import DEFAULT_TIMEOUT_S, Supervisor
+from netsim.traces.capture.virtual.roles import run_each_role
 from netsim.traces.formats import captured
 
+MAX_REAL_RANKS = 1024
 
-def capture(script: Path, arguments: list[str], folder: Path, ranks: int | None) -> None:
-    """Record a script's communication in a folder.
+
+class _Virtual(Settings):
+    gpu: Annotated[Gpu, named("gpu")]
+
+
+def capture(
+    script: Path,
+    arguments: list[str],
+    folder: Path,
+    ranks: int | None,
+    *,
+    gpu: str | None = None,
+    is_module: bool = False,
+    steps: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+) -> None:
+    """Record a script's communication in a folder. With a `gpu`, the ranks are virtual ones on such GPUs.
 
     With `ranks`, start that many on this machine. Without, this process is one rank that another launcher started.
-    Raises InputError if the script cannot be started, and RunError if its ranks fail or it never communicates.
+    Raises InputError if the script cannot be started, and RunError if it fails, hangs or never communicates.
     """
+    _require_startable(script, folder, ranks, gpu, is_module)
+    described: dict[str, Any] = (
+        {"gpu": parse(_Virtual, {"gpu": gpu}).gpu.model_dump(mode="json"), "gpu_name": gpu} if gpu else {}
+    )
+    with _workplace(folder, is_shared=ranks is None) as workplace:
+        job = Job(os.fspath(script), arguments, workplace, is_module, steps=steps, **described)
+        if ranks is None:
+            from netsim.traces.capture.rank import run
+
+            run(job)
+        else:
+            with Supervisor(job, ranks, timeout) as supervisor:
+                if gpu:
+                    run_each_role(supervisor)
+                else:
+                    supervisor.run(range(ranks))
+        files = sorted(Path(workplace).glob("rank*.jsonl"))
+        if not files:
+            raise RunError(f"{script} never used torch.distributed, so nothing was recorded")
+        if ranks and not any(map(captured.has_calls, files)):
+            raise RunError(f"{script} set torch.distributed up, but never communicated, so nothing was recorded")
+        for file in files:
+            file.replace(folder / file.name)
+
+
+def _require_startable(script: Path, folder: Path, ranks: int | None, gpu: str | None, is_module: bool) -> None:
     if importlib.util.find_spec("torch") is None:
         raise InputError('capture needs PyTorch; in the netsim checkout, run: pip install ".[capture]"')
-    if not script.is_file():
-        raise InputError(f"{script} does not exist; name the Python file that each rank runs")
+    if not (is_module or script.is_file()):
+        raise InputError(f"{script} does not exist; name the Python file that each rank runs, or add -m for a module")
+    if ranks is None and gpu:
+        raise InputError("--ranks: say how many the job should have")
     if ranks is None and not {"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"} & set(os.environ):
         raise InputError("--ranks: say how many to start, or run this command under torchrun or srun")
+    if ranks and ranks > MAX_REAL_RANKS and not gpu:
+        raise InputError(f"--ranks: at most {MAX_REAL_RANKS:,} can be started; add --virtual")
     if ranks and folder.exists() and captured.files(folder):
         raise InputError(f"{folder} holds a capture already; remove it, or name another folder")
+
+
+@contextmanager
+def _workplace(folder: Path, is_shared: bool) -> Iterator[str]:
+    """Give a hidden folder inside the capture's own. A new folder that stays empty goes too, unless it is shared."""
+    is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        hidden = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.resolve())
     except OSError as error:
-        raise InputError(f"{folder} cannot be made ({error.strerror}); name another folder") from None
-    if ranks is None:
-        from netsim.traces.capture.recorder import record
-
-        record(folder.resolve(), script, arguments)
-    elif _launch(["-m", "netsim", "capture", "-o", os.fspath(folder), "--", os.fspath(script), *arguments], ranks):
-        raise RunError(f"{script} failed, with the error above; what was recorded until then is in {folder}")
-    if not captured.files(folder):
-        raise RunError(f"{script} never used torch.distributed, so nothing was recorded")
-
-
-def _launch(each_rank: list[str], ranks: int) -> int:
-    """Run Python with these arguments as each of so many local ranks, and return the exit status."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    # One thread a rank, so that its CPU time is its compute time however many share a core.
-    defaults = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    if ranks == 1:
-        # Ranks that the script starts itself would wait for ever for torchrun's store.
-        launcher = []
-        defaults |= {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    return subprocess.run([sys.executable, *launcher, *each_rank], env=defaults | dict(os.environ)).returncode
+        raise InputError(f"{folder} cannot be written ({error.strerror}); name another folder") from None
+    try:
+        with hidden as workplace:
+            yield workplace
+    finally:
+        if is_new and not is_shared:
+            with suppress(OSError):
+                folder.rmdir()

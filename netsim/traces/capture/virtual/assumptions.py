@@ -1,0 +1,29 @@
+"""The assumptions that a virtual capture has had to make, each with the first line of the script that needed it."""
+
+import sys
+
+from netsim.traces.capture.lines import line_at
+
+
+class Assumptions:
+    """These become the trace's notes."""
+
+    def __init__(self) -> None:
+        self._notes: dict[str, str] = {}
+
+    def note(self, what: str) -> None:
+        """Note an assumption, unless it has been made before."""
+        if what not in self._notes:
+            self._notes[what] = f"{what}, first at {line_at(sys._getframe())}"
+
+    def note_read(self) -> None:
+        """Note that the script has read a value that was not really computed."""
+        self.note("values that were not computed are read as 1.0, as 0 if integers, and as the same on every rank")
+
+    def note_choice(self) -> None:
+        """Note that the script has chosen by such values."""
+        self.note("`topk` is taken to choose evenly, so every expert gets as many tokens")
+
+    def all(self) -> list[str]:
+        """List the notes."""
+        return list(self._notes.values())

@@ -1,0 +1,130 @@
+"""Records a virtual rank's calls, and gives them results without any other rank."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils._python_dispatch import _disable_current_modes
+
+from netsim.support.errors import InputError
+from netsim.traces.capture.calls import Call, describe, tensors_in
+from netsim.traces.capture.job import Job, write_whole
+from netsim.traces.capture.reports import Reporter
+from netsim.traces.capture.virtual import values
+from netsim.traces.capture.virtual.timeline import Timeline
+from netsim.traces.capture.virtual.values import Known
+from netsim.traces.capture.waits import Waits
+
+_LOOK_EVERY_S = 0.01
+
+
+class Collectives:
+    """Every rank is taken to give what this one does. Only integers that are sent or broadcast really travel.
+
+    Those carry pickled objects and shapes, which a script cannot do without. They go through files.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        timeline: Timeline,
+        reporter: Reporter,
+        on_step: Callable[[], None],
+        on_sender_stopped: Callable[[], None],
+    ) -> None:
+        self._job, self._timeline, self._reporter, self._on_sender_stopped = job, timeline, reporter, on_sender_stopped
+        self.waits = Waits(self._wait_for, on_step)
+        self._letters: Counter[str] = Counter()  # so far, by their way
+        self._deliveries: dict[int, Callable[[], None]] = {}  # by call
+
+    def call(self, operator: Any, arguments: tuple, keywords: dict[str, Any]) -> Any:
+        """Record a call of a c10d operator, and return what it would."""
+        call = describe(operator._opname, arguments, keywords)
+        number, results = self._timeline.call(call.event), list(tensors_in(arguments[0]))
+        if call.event["op"] in ("send", "recv", "broadcast"):
+            self._pass_on(number, call, results)
+        elif call.event["op"] != "barrier":
+            _assume_results(call, results, list(tensors_in(arguments[1])))
+        future: torch.futures.Future = torch.futures.Future()
+        future.set_result(results)
+        work = torch._C._distributed_c10d._create_work_from_future(future)
+        if call.is_blocking or not operator._schema.returns:
+            self._wait_for([number])
+        else:
+            self.waits.add(number, call, work, results)
+        return [None, work.boxed(), (arguments[0], work.boxed())][len(operator._schema.returns)]
+
+    def _wait_for(self, numbers: list[int]) -> None:
+        self._timeline.wait(self._timeline.current, frozenset(numbers))
+        for number in numbers:
+            if number in self._deliveries:
+                with _disable_current_modes():
+                    self._deliveries.pop(number)()
+
+    def _pass_on(self, number: int, call: Call, tensors: list[torch.Tensor]) -> None:
+        event, rank = call.event, dist.get_rank()
+        if event["op"] == "recv" and "src" not in event:
+            raise InputError("a virtual capture cannot tell which rank a receive from any rank hears; name its `src`")
+        source = rank if event["op"] == "send" else event["group"][event.get("src", event.get("root_rank"))]
+        receivers = (
+            event["name"] if event["op"] == "broadcast" else event["group"][event["dst"]] if source == rank else rank
+        )
+        for tensor in tensors:
+            if tensor.is_floating_point() or not values.is_small(tensor):
+                if source != rank:
+                    values.mark(tensor, Known.ASSUMED if values.is_small(tensor) else Known.HOLLOW)
+                continue
+            way = f"{event['op'] == 'broadcast'}-{source}-{receivers}-{event.get('tag')}"
+            self._letters[way] += 1
+            name = f"{way}-{self._letters[way]}.letter"
+            if source != rank:
+                self._deliveries[number] = partial(self._receive, name, tensor, source, event["op"] == "broadcast")
+            elif values.known(tensor) == Known.HOLLOW:
+                write_whole(self._job.file(name), b"")
+            else:
+                write_whole(self._job.file(name), tensor.contiguous().numpy().tobytes())
+
+    def _receive(self, name: str, tensor: torch.Tensor, source: int, is_broadcast: bool) -> None:
+        letter, ended = self._job.file(name), self._job.file(f"{source}.ended")
+        self._reporter.awaited = source, is_broadcast
+        while not (ended.exists() or letter.exists()):
+            time.sleep(_LOOK_EVERY_S)
+        self._reporter.awaited = None
+        if not letter.exists():
+            if ended.read_bytes():
+                self._on_sender_stopped()
+            raise InputError(f"it waits for rank {source}, which has ended without sending")
+        content = bytearray(letter.read_bytes())
+        if content and len(content) == tensor.nbytes:
+            tensor.copy_(torch.frombuffer(content, dtype=tensor.dtype).view(tensor.shape))
+        else:
+            values.assume(tensor)
+
+
+def _assume_results(call: Call, results: list[torch.Tensor], given: list[torch.Tensor]) -> None:
+    op, members = call.event["op"], call.event["group"]
+    for index, result in enumerate(results):
+        source = given[index % len(given)] if given else result
+        if (
+            not values.is_small(result)
+            or Known.HOLLOW in (values.known(result), values.known(source))
+            or op == "reduce_scatter"
+        ):
+            values.assume(result)
+            continue
+        if op in ("all_reduce", "reduce"):
+            is_sum = call.named["reduce_op"].op() == int(dist.ReduceOp.SUM) and result.dtype != torch.bool
+            if is_sum:
+                result.mul_(len(members))
+        elif source.numel() and op != "scatter":
+            own = source.flatten()
+            if op == "all_to_all" and len(given) == 1 and not call.named.get("input_split_sizes"):
+                own = own.chunk(len(members))[members.index(dist.get_rank())]
+            result.copy_(own.repeat(-(-result.numel() // own.numel()))[: result.numel()].view(result.shape))
+        # The lengths and bytes of pickled objects are gathered too, and reading those is nothing to remark on.
+        if result.is_floating_point() or op != "all_gather":
+            values.mark(result, Known.ASSUMED)

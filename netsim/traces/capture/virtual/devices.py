@@ -1,0 +1,95 @@
+"""Turns every mention of a GPU in a call of PyTorch's into the CPU, so that PyTorch itself sees only that."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from netsim.traces.capture.lines import is_users
+from netsim.traces.capture.virtual import values
+from netsim.traces.capture.virtual.assumptions import Assumptions
+from netsim.traces.capture.virtual.timeline import Timeline
+from netsim.traces.capture.virtual.values import Known
+
+CPU = torch.device("cpu")
+
+
+def on_cpu(device: Any) -> Any:
+    """Return the CPU for anything that names a GPU, and any other argument as it is."""
+    if isinstance(device, torch.device):
+        return CPU if device.type == "cuda" else device
+    is_gpu = type(device) is int or (isinstance(device, str) and device.startswith("cuda"))
+    return CPU if is_gpu else device
+
+
+def _device(*given: Any, **named: Any) -> torch.device:
+    is_gpu = any(on_cpu(each) is CPU for each in (*given[:1], named.get("type")))
+    return CPU if is_gpu else torch.device(*given, **named)
+
+
+def attention(
+    query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0, is_causal: bool = False, **more: Any
+) -> Any:
+    """Run attention as one fused operator, as a GPU does. The CPU has that only without dropout."""
+    if isinstance(query, DTensor) and attn_mask is None:  # only the GPU's own operator can be sharded
+        flash = torch.ops.aten._scaled_dot_product_flash_attention
+        return flash(query, key, value, 0.0, is_causal, scale=more.get("scale"))[0]
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        return functional.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, **more)
+
+
+def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
+    """The CPU has no fused form of this, and a layer norm moves the same data."""
+    return functional.layer_norm(input, normalized_shape, weight)
+
+
+class VirtualDevices(TorchFunctionMode):
+    """This mode sees each function before PyTorch checks its arguments."""
+
+    def __init__(self, timeline: Timeline, assumptions: Assumptions) -> None:
+        super().__init__()
+        self._timeline, self._assumptions = timeline, assumptions
+        tensor = torch.Tensor
+        self._stand_ins: dict[Any, Callable[..., Any]] = {
+            torch.device: _device,
+            tensor.cuda: lambda own, *_, **__: own,
+            tensor.pin_memory: lambda own, *_, **__: own,
+            tensor.record_stream: lambda *_: None,
+            tensor.to: lambda own, *given, **named: tensor.to(own, *map(on_cpu, given[:1]), *given[1:], **named),
+            torch._C._nn._parse_to: lambda *given, **named: torch._C._nn._parse_to(
+                *map(on_cpu, given[:1]), *given[1:], **named
+            ),
+            tensor.tolist: lambda own: self._readable(own).tolist(),
+            tensor.numpy: lambda own, **named: self._readable(own).numpy(**named),
+            functional.scaled_dot_product_attention: attention,
+            functional.rms_norm: _rms_norm,
+            torch.rms_norm: _rms_norm,
+            torch.histc: lambda own, *given, **named: torch.histc(own.double(), *given, **named).to(own.dtype),
+        }
+
+    def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
+        keywords = keywords or {}
+        if "device" in keywords:
+            keywords = keywords | {"device": on_cpu(keywords["device"])}
+        if keywords.get("pin_memory"):
+            keywords = keywords | {"pin_memory": False}
+        if function == torch.Tensor.is_cuda.__get__ and is_users(sys._getframe(1).f_code.co_filename):
+            return True
+        return self._stand_ins.get(function, function)(*arguments, **keywords)
+
+    def _readable(self, tensor: torch.Tensor) -> torch.Tensor:
+        """These two read a tensor's memory without an operator."""
+        if type(tensor) is not torch.Tensor or values.known(tensor) == Known.TRUE:
+            return tensor
+        self._timeline.current.synchronize()
+        self._assumptions.note_read()
+        if values.known(tensor) == Known.ASSUMED:
+            return tensor
+        with _disable_current_modes():
+            return torch.full((), tensor.is_floating_point(), dtype=tensor.dtype, device=CPU).expand(tensor.shape)

@@ -1,0 +1,114 @@
+"""One virtual rank: it puts the stand-ins in place, runs the script, and stops it after enough steps."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+
+from netsim.support.errors import InputError
+from netsim.support.settings import parse
+from netsim.topology.hardware.gpu import Gpu
+from netsim.traces.capture.job import Job, write_whole
+from netsim.traces.capture.reports import Reporter
+from netsim.traces.capture.virtual import cuda, frameworks
+from netsim.traces.capture.virtual.assumptions import Assumptions
+from netsim.traces.capture.virtual.collectives import Collectives
+from netsim.traces.capture.virtual.devices import VirtualDevices
+from netsim.traces.capture.virtual.operators import VirtualOperators
+from netsim.traces.capture.virtual.timeline import Timeline
+from netsim.traces.formats.captured import FORMAT, VIRTUAL_VERSION
+
+# Without --steps, a script is stopped after the most steps, or after the fewest if those took so many operators.
+_FEWEST_STEPS, _MOST_STEPS, _ENOUGH_OPERATORS = 4, 22, 100_000
+MAX_OPERATORS_IN_A_STEP = 5_000_000
+
+
+class _Rank:
+    """This is the state of the one virtual rank that a process is."""
+
+    def __init__(self, job: Job, reporter: Reporter) -> None:
+        self.job, self.reporter, self.rank = job, reporter, int(os.environ["RANK"])
+        self.timeline, self.assumptions = Timeline(), Assumptions()
+        self.steps = self.operators_by_last_step = 0
+
+    def begin(self) -> None:
+        """Open the rank's file, now that it has joined a job."""
+        if self.timeline.file is None:
+            file = self.job.events_of(self.rank).open("w", encoding="utf-8")
+            about = {"rank": self.rank, "ranks": int(os.environ["WORLD_SIZE"]), "torch": torch.__version__}
+            print(
+                json.dumps({"format": FORMAT, "format_version": VIRTUAL_VERSION, **about, "gpu": self.job.gpu_name}),
+                file=file,
+                flush=True,
+            )
+            self.timeline.begin(file)
+
+    def count_operator(self) -> None:
+        """Count an operator as progress. Raises InputError if a step never ends."""
+        self.reporter.progress += 1
+        if self.reporter.progress - self.operators_by_last_step > MAX_OPERATORS_IN_A_STEP:
+            raise InputError(
+                f"it has run {MAX_OPERATORS_IN_A_STEP:,} operators without a step of a `torch.optim` optimiser, "
+                "which is the limit; shorten its loop, or its accumulation of gradients"
+            )
+
+    def end_step(self) -> None:
+        """Mark the end of a step, and stop if that was the last that is needed."""
+        self.steps, self.operators_by_last_step = self.steps + 1, self.reporter.progress
+        if self.timeline.file:
+            self.timeline.mark(step=True)
+        is_long = self.steps >= _FEWEST_STEPS and self.reporter.progress >= _ENOUGH_OPERATORS
+        if self.steps >= (self.job.steps or _MOST_STEPS) or (is_long and not self.job.steps):
+            self.stop()
+
+    def end(self, is_stopped: bool) -> None:
+        """Close the rank's file, and tell the ranks that may be waiting for this one."""
+        if self.timeline.file:
+            self.timeline.mark(end=True, notes=self.assumptions.all())
+            self.timeline.file.close()
+        write_whole(self.job.file(f"{self.rank}.ended"), b"stopped" if is_stopped else b"")
+
+    def stop(self) -> None:
+        """End the process here, so that none of what the script does after training is run."""
+        self.end(is_stopped=True)
+        sys.stdout.flush()
+        os._exit(0)
+
+
+def record_virtually(job: Job, script: Callable[[], object], reporter: Reporter) -> None:
+    """Run and record a script as the rank that the environment names."""
+    own, gpu = _Rank(job, reporter), parse(Gpu, job.gpu)
+    collectives = Collectives(job, own.timeline, reporter, own.end_step, own.stop)
+    operators = VirtualOperators(gpu, own.timeline, collectives, own.assumptions, own.count_operator)
+    devices = VirtualDevices(own.timeline, own.assumptions)
+    collectives.waits.install()
+    frameworks.install_groups(own.begin)
+    frameworks.install_compiler(operators.traffic, own.assumptions)
+    frameworks.install_optimisers()
+    frameworks.install_triton(gpu, own.timeline, own.assumptions)
+    frameworks.install_checkpoints(own.assumptions)
+    cuda.install(gpu, job.gpu_name, own.timeline)
+    _keep_in_backward(devices)
+    try:
+        with devices, operators:
+            script()
+    except SystemExit as stop:
+        if stop.code:
+            raise
+    own.end(is_stopped=False)
+
+
+def _keep_in_backward(devices: VirtualDevices) -> None:
+    """A function's mode is off within that function, and a backward pass runs the script's hooks within one."""
+    original = torch.autograd._engine_run_backward
+
+    @wraps(original)
+    def run_backward(*arguments: Any, **keywords: Any) -> Any:
+        with devices:
+            return original(*arguments, **keywords)
+
+    torch.autograd._engine_run_backward = run_backward

@@ -1,0 +1,142 @@
+"""Decides which ranks of a virtual job must be run for all to be known."""
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from netsim.support.errors import InputError, RunError
+from netsim.support.progress import task
+from netsim.traces.capture.supervisor import Supervisor
+from netsim.traces.formats.captured import events_in
+from netsim.traces.roles import role_of_each_rank
+
+MAX_ROLES = 64
+_SAME_BYTES = 0.01
+
+
+def run_each_role(supervisor: Supervisor) -> None:
+    """Leave the files of rank 0, and of the ranks that messages lead to from there, in the job's folder.
+
+    The last rank is run too, to check that it does what its role says. Raises RunError if the roles are too many.
+    """
+    runs, last = _Runs(supervisor), supervisor.ranks - 1
+    with task("capturing"):
+        runs.run({0, last})
+        if not runs.calls(0) and not runs.calls(last):
+            return
+        roles = {0} if runs.is_one_role() else runs.reached_from_rank_0()
+        if not runs.explains_the_last(roles):
+            if supervisor.ranks > MAX_ROLES:
+                raise RunError(
+                    f"rank {last} makes other calls than the first ranks do, so a few ranks cannot stand for all; "
+                    f"capture at most {MAX_ROLES}, which are then all run, and scale them with `netsim fit`"
+                )
+            roles = set(range(supervisor.ranks))
+            runs.run(roles)
+    for rank in runs.started - roles:
+        supervisor.job.events_of(rank).unlink(missing_ok=True)
+    for file in filter(Path.exists, map(supervisor.job.events_of, roles)):
+        header, _, events = file.read_text(encoding="utf-8").partition("\n")
+        file.write_text(f"{json.dumps(json.loads(header) | {'roles': sorted(roles)})}\n{events}", encoding="utf-8")
+
+
+class _Runs:
+    """These are the ranks that have been run."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor, self.ranks, self.started = supervisor, supervisor.ranks, set[int]()
+
+    def run(self, ranks: set[int]) -> None:
+        """Run those that have not been, as many at once as there are cores."""
+        waiting, cores = sorted(ranks), max(os.cpu_count() or 1, 2)
+        while waiting := [rank for rank in waiting if rank not in self.started]:
+            batch, waiting = waiting[:cores], waiting[cores:]
+            self._note_started(batch)
+            self.supervisor.run(batch, self._start_awaited)
+
+    def _note_started(self, ranks: list[int]) -> None:
+        self.started.update(ranks)
+        if len(self.started) > 2 * MAX_ROLES:
+            raise RunError(f"its messages join over {MAX_ROLES} different ranks, which is the limit; use fewer")
+
+    def _start_awaited(self, reports: list[dict[str, Any]]) -> None:
+        """Start the ranks whose values others wait for. The check of the last rank is not worth a second pipeline."""
+        for report in reports:
+            if not report["awaited"] or report["rank"] not in self.supervisor.processes:
+                continue
+            (source, is_broadcast), rank = report["awaited"], report["rank"]
+            is_needed = any(each["awaited"] == [rank, False] for each in reports)
+            if source not in self.started and rank == self.ranks - 1 and not (is_broadcast or is_needed):
+                self.supervisor.stop(rank)
+                self.started.remove(rank)
+                self.supervisor.job.events_of(rank).unlink(missing_ok=True)
+            elif source not in self.started:
+                self._note_started([source])
+                self.supervisor.start(source)
+
+    def calls(self, rank: int, steps: int | None = None) -> list[dict[str, Any]]:
+        """Return a rank's calls, or those of its first steps."""
+        calls, done, file = [], 0, self.supervisor.job.events_of(rank)
+        for event in events_in(file) if file.exists() else ():
+            done += "step" in event
+            if done == steps:
+                break
+            if "op" in event:
+                calls.append(event)
+        return calls
+
+    def _steps(self, rank: int) -> int:
+        return sum("step" in event for event in events_in(self.supervisor.job.events_of(rank)))
+
+    def _distance(self, rank: int, call: dict[str, Any]) -> int | None:
+        peer = call.get("dst", call.get("src"))
+        return None if peer is None else (call["group"][peer] - rank) % self.ranks
+
+    def _are_alike(self, one: int, other: int) -> bool:
+        if not all(self.supervisor.job.events_of(rank).exists() for rank in (one, other)):
+            return False
+        steps = min(self._steps(one), self._steps(other)) or None
+        calls = {rank: self.calls(rank, steps) for rank in (one, other)}
+        outlines = [
+            [(each["op"], len(each["group"]), self._distance(rank, each)) for each in calls[rank]]
+            for rank in (one, other)
+        ]
+        sizes = [sum(each["bytes"] for each in calls[rank]) for rank in (one, other)]
+        return outlines[0] == outlines[1] and (
+            abs(sizes[0] - sizes[1]) <= _SAME_BYTES * sizes[0] or self.ranks > MAX_ROLES
+        )
+
+    def is_one_role(self) -> bool:
+        """Tell whether all ranks can do as rank 0 does, so that each of its sends has a receive."""
+        calls = self.calls(0)
+        sent, received = (
+            Counter(
+                sign * distance % self.ranks
+                for each in calls
+                if each["op"] == op and (distance := self._distance(0, each))
+            )
+            for op, sign in (("send", 1), ("recv", -1))
+        )
+        return sent == received and (not sent or self._are_alike(0, self.ranks - 1))
+
+    def reached_from_rank_0(self) -> set[int]:
+        """Run and return the ranks that messages join to rank 0, such as one of each pipeline stage."""
+        roles, new = set[int](), {0}
+        while new:
+            self.run(new)
+            roles |= new
+            peers = {
+                (rank + (self._distance(rank, each) or 0)) % self.ranks for rank in new for each in self.calls(rank)
+            }
+            new = peers - roles
+        return roles
+
+    def explains_the_last(self, roles: set[int]) -> bool:
+        """Tell whether the roles fill the job, and the last rank, if it has been run, acts as its role does."""
+        try:
+            role = role_of_each_rank(sorted(roles), self.ranks)[-1]
+        except InputError:
+            return False
+        return self.ranks - 1 not in self.started or self._are_alike(sorted(roles)[role], self.ranks - 1)

@@ -1,0 +1,74 @@
+"""The shapes of an operator's results, worked out without running it, and tensors of those shapes."""
+
+import mmap
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+_MOST_REMEMBERED = 2**16
+_remembered: dict[Any, Any] = {}
+
+
+class Shape(NamedTuple):
+    """A Shape is all of a tensor but its values."""
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+
+    def empty(self) -> torch.Tensor:
+        """Return such a tensor. The system gives it memory only where it is written."""
+        try:
+            return torch.empty_strided(self.size, self.stride, dtype=self.dtype, device="cpu")
+        except RuntimeError:  # it is larger than this machine's memory, which Linux refuses unless told not to reserve
+            length = 1 + sum((side - 1) * step for side, step in zip(self.size, self.stride, strict=True))
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
+            storage = torch.frombuffer(
+                mmap.mmap(-1, length * self.dtype.itemsize, flags), dtype=self.dtype
+            ).untyped_storage()
+            return torch.empty(0, dtype=self.dtype, device="cpu").set_(storage, 0, self.size, self.stride)
+
+
+def _key(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    return None if isinstance(value, torch.Generator) else (type(value), value)  # or 1 would pass for 1.0
+
+
+def _on_meta(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+    return None if isinstance(value, torch.Generator) else value
+
+
+def shapes_of_result(operator: Any, arguments: tuple, keywords: dict[str, Any]) -> Any:
+    """Return an operator's result with a Shape for each tensor. Raises what PyTorch does if that depends on values."""
+    key = operator, _key(arguments), _key(tuple(keywords.items()))
+    if key in _remembered:
+        return _remembered[key]
+    given, named = pytree.tree_map(_on_meta, (arguments, keywords))
+    if any(each.name == "device" and each.kwarg_only for each in operator._schema.arguments):
+        named |= {"device": torch.device("meta")} | ({"pin_memory": False} if "pin_memory" in named else {})
+    shapes = pytree.tree_map_only(
+        torch.Tensor, lambda each: Shape(tuple(each.shape), each.stride(), each.dtype), operator(*given, **named)
+    )
+    if len(_remembered) < _MOST_REMEMBERED:
+        _remembered[key] = shapes
+    return shapes
+
+
+def shapes_in(result: Any) -> list[Shape]:
+    """List the Shapes in what `shapes_of_result` gave."""
+    if isinstance(result, Shape):
+        return [result]
+    return [shape for each in result for shape in shapes_in(each)] if isinstance(result, list | tuple) else []
+
+
+def empty_result(result: Any) -> Any:
+    """Return what `shapes_of_result` gave, with a new tensor for each Shape."""
+    if isinstance(result, Shape):
+        return result.empty()
+    return type(result)(map(empty_result, result)) if isinstance(result, list | tuple) else result
