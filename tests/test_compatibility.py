@@ -40,7 +40,14 @@ EXPECTED_S = 1e-3 + idle_time(10**6, 1) / 1e12
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("trace", "trace-1.h5"), ("trace", "capture-1"), ("fitted", "model-1.yaml")]
+    ("kind", "name"),
+    [
+        ("trace", "trace-1.h5"),
+        ("trace", "capture-1"),
+        ("fitted", "model-1.yaml"),
+        ("trace", "capture-2"),
+        ("fitted", "model-2.yaml"),
+    ],
 )
 def test_stored_traffic_replays(kind, name):
     assert run_one(switch(2), {"kind": kind, "path": str(STORED / name)})["completion_time_s"] == pytest.approx(

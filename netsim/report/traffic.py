@@ -1,5 +1,7 @@
 """An analysis of traffic, as a table and as a figure."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +44,20 @@ def _cells(analysis: dict[str, Any]) -> dict[str, str]:
 
 def save_figure(name: str, analysis: dict[str, Any], path: Path) -> None:
     """Draw an analysis of traffic or of file accesses to a file. Raises InputError if it cannot be written."""
-    with styled():
-        figure = Figure(figsize=(9, 6.2), layout="constrained")
+    with saved_figure(path, (9, 6.2)) as figure:
         figure.suptitle(printable(name))
         if "timing" in analysis:
             _draw(figure, analysis)
         else:
             file_access.draw(figure, analysis)
+
+
+@contextmanager
+def saved_figure(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
+    """Give a figure of so many inches to draw on, and then save it. Raises InputError if it cannot be written."""
+    with styled():
+        figure = Figure(figsize=size, layout="constrained")
+        yield figure
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(path)

@@ -10,6 +10,7 @@ from test_trace_formats import GOAL, KINETO, SIMAI, VEF, saved
 from netsim import InputError
 from netsim.collectives.operation import OPS
 from netsim.experiment.studies.sources import program_of
+from netsim.traces.analysis.comparison import compare
 from netsim.traces.analysis.traffic import analyse
 from netsim.traces.formats.chakra import wire as chakra_wire
 from netsim.traces.formats.table import FORMATS
@@ -117,7 +118,7 @@ def test_the_commands():
     )
     finished = cli("analyze", "out.goal", saved(SIMAI), "--json", "-o", "figures")
     assert json.loads(finished.stdout)["traces"]["out.goal"]["messages"] == {"count": 24, "bytes": 6 * 2**26}
-    assert len(list(Path("figures").glob("*.png"))) == 2
+    assert len(list(Path("figures").glob("*.png"))) == 3
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -163,3 +164,40 @@ def test_tags_too_large_for_chakra_stay_apart():
     sends = "".join(f"send 8b to 1 tag {tag}\n" for tag in (7, 500_000_007, 2**32 - 2))
     nodes = written_chakra(read_trace(saved(f"num_ranks 2\nrank 0 {{\n{sends}}}\n")))
     assert [node["comm_tag"][1] for node in nodes if node] == [0, 1, 2]
+
+
+ZERO_3 = {"kind": "training", "model": MODEL | {"experts": None}, "parallel": {"zero": 3}, "global_batch": 16}
+
+
+@pytest.mark.parametrize("bandwidth", ["25Gb/s", "400Gb/s", "100Tb/s"])
+def test_vef_keeps_overlap_at_any_bandwidth(bandwidth):
+    write_trace(program_of(str(write_yaml(Path("step.yaml"), ZERO_3)), 8, None), Path("step.vef"))
+    original, copy = (
+        run_one(switch(8, bandwidth=bandwidth), work, engine="flow")["completion_time_s"]
+        for work in (ZERO_3, {"kind": "trace", "path": "step.vef"})
+    )
+    assert copy == pytest.approx(original, rel=1e-4)
+
+
+def test_vef_records_grow_with_the_ranks_and_not_with_their_square():
+    for ranks in (8, 32):
+        step = write_yaml(Path("step.yaml"), ZERO_3 | {"global_batch": ranks})
+        write_trace(program_of(str(step), ranks, None), Path(f"{ranks}.vef"))
+    few, many = (len(Path(f"{ranks}.vef").read_text().splitlines()) - 2 for ranks in (8, 32))
+    assert many == 4 * few
+
+
+@pytest.mark.parametrize("layout", [{"zero": 3}, {"zero": 3, "sequence": False}, {"zero": 0}, {"zero": 1}])
+def test_data_and_tensor_groups_are_told_apart_without_their_names(layout):
+    step = ZERO_3 | {"parallel": layout | {"tensor": 2}, "bucket_size": "1MiB", "global_batch": 4}
+    write_trace(program_of(str(write_yaml(Path("step.yaml"), step)), 8, None), Path("anonymous"))
+    found = analyse(read_trace(Path("anonymous").resolve()))["groups"]
+    assert {(each["role"], each["size"]) for each in found} == {("tensor", 2), ("data", 4)}
+
+
+def test_a_comparison_says_where_patterns_are_alike():
+    found = compare({name: analyse(source(name)) for name in ("all_gather", "all_reduce")})
+    assert found["patterns"]["all_reduce"]["sent_bytes"] == pytest.approx(2 * 5 / 6 * 6_000_007)
+    assert found["patterns"]["all_gather"]["operation_share.all_gather"] == 1
+    assert {"typical_bytes", "role_share.data"} <= set(found["alike"])
+    assert "operation_share.all_gather" not in found["alike"]

@@ -69,3 +69,39 @@ def test_the_shipped_traces_fit_and_replay_at_scale(name):
     assert max(abs(each["bytes_error"]) for each in yaml.safe_load(Path("model.yaml").read_text())["fitted_to"]) < 0.01
     assert run_one(switch(24), {"kind": "fitted", "path": "model.yaml"}, engine="flow")["step_time_s"] > 0
     assert cli("convert", "model.yaml", "model.vef", "--ranks", 12).returncode == 0
+
+
+def pipeline(ranks, stage_of_rank, distance):
+    """Four stages, of which the middle two act alike."""
+    scripts = []
+    for stage in range(4):
+        script = ScriptBuilder()
+        tail = [script.receive("in", [], -distance, 1000)] if stage else []
+        tail = [script.compute("forward", tail, 10**6 * (1 + stage))]
+        if stage < 3:
+            script.send("out", tail, distance, 1000)
+        scripts.append(script.build())
+    return Program(scripts, stage_of_rank(np.arange(ranks)), *groups_by_slot(ranks, []), 1)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda ranks: pipeline(ranks, lambda rank: rank * 4 // ranks, ranks // 4),
+        lambda ranks: pipeline(ranks, lambda rank: rank // 2 % 4, 2),
+    ],
+    ids=["stages outermost", "replicas outermost"],
+)
+def test_one_trace_of_a_pipeline_predicts_a_wider_one(made):
+    found = analyse(parse(TrafficModel, fit([Sample("", made(16), 1)])).program(64, 1))
+    real = analyse(made(64))
+    assert found["matrix_bytes"] == real["matrix_bytes"]
+    assert found["timing"]["step_period_s"] == pytest.approx(real["timing"]["step_period_s"])
+
+
+def test_a_model_that_misses_its_trace_says_so():
+    script, tail = ScriptBuilder(), []
+    for size in (10**6, 10**8):
+        tail = [script.collective("", [script.compute("", tail, 1000)], "all_reduce", size)]
+    program = Program([script.build()], np.zeros(2, int), *groups_by_slot(2, [[[0, 1]]]), 2)
+    assert "misses the bytes of one of its own traces by 98%" in " ".join(fit([Sample("", program, 1)])["warnings"])

@@ -1,22 +1,24 @@
-"""The fitting of a traffic model to traces of one application: a step's phases, and how each figure scales."""
+"""The fitting of a traffic model to traces of one application: how each figure of a step scales."""
 
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsim.collectives.operation import OPS
-from netsim.program.program import ANY, COLLECTIVE, COMPUTE, SEND, Program
-from netsim.support.errors import InputError
+from netsim.program.program import Program
+from netsim.support.errors import InputError, located
 from netsim.support.progress import tracked
 from netsim.support.settings import parse
 from netsim.support.units import SIZE
+from netsim.traces.analysis.phases import Stages, has_streams, stages_of
 from netsim.traces.analysis.traffic_model import FORMAT, FORMAT_VERSION, Law, TrafficModel
 from netsim.traces.reference import replayed
 
 _EXACT = 0.01  # a size or a shape that its law misses by more draws a warning
-_CLOSE_IN_TIME = 0.25
+_CLOSE_IN_TIME = 0.1
+_OF_FIXED_SIZE = ("tensor", "context", "expert")  # the model, and not the job, decides how large these groups are
 _POWERS = sorted(itertools.product((0, 1, -1), (0, 1)), key=lambda powers: np.count_nonzero(powers))
 
 
@@ -26,79 +28,6 @@ class Sample(NamedTuple):
     name: str
     program: Program
     batch: int
-
-
-def _step(program: Program, rank: int) -> list[dict[str, Any]]:
-    """Return the phases of a rank's first step, with as much compute in all as its mean step has."""
-    script, phases = program.script(rank), _first_step(program, rank)
-    mean = script.operations["duration"][script.hides_communication].sum(dtype=float) / (program.steps or 1)
-    first = max(sum(phase["compute"] for phase in phases), 1)
-    return [phase | {"compute": phase["compute"] * mean / first} for phase in phases]
-
-
-def _first_step(program: Program, rank: int) -> list[dict[str, Any]]:
-    """Return a rank's phases, from its first call up to the next step's first call."""
-    script, phases, gap = program.script(rank), list[dict[str, Any]](), 0
-    call_of: dict[int, int] = {}
-    calls, per_step = 0, np.count_nonzero(script.operations["kind"] != COMPUTE) / (program.steps or 1)
-    for index, row in enumerate(script.operations):
-        needs = script.needs[script.first_need[index] : script.first_need[index + 1]].tolist()
-        is_work = row.kind == COMPUTE and script.hides_communication[index]
-        # A log without times chains its calls directly.
-        is_chained = row.kind != COMPUTE and COMPUTE not in script.operations["kind"][needs]
-        if (is_work or is_chained) and (waits := sorted(call_of.pop(need) for need in needs if need in call_of)):
-            phases, gap = [*phases, {"compute": gap, "wait": waits}], 0
-        if row.kind == COMPUTE:
-            if is_work:
-                gap += int(row.duration)
-            continue
-        if calls >= per_step:
-            phases[0]["compute"] = gap
-            return phases
-        phases.append({"compute": gap, "size": int(row.bytes), **_call(program, rank, row)})
-        call_of[index], calls, gap = calls, calls + 1, 0
-    return [*phases, {"compute": gap}]
-
-
-def _call(program: Program, rank: int, row: Any) -> dict[str, Any]:
-    """Describe a send, a receive or a collective by the keys of a phase."""
-    if row.kind != COLLECTIVE:
-        if row.peer == ANY:
-            raise InputError("a receive from any rank cannot be fitted; name the sender")
-        peer = int(row.peer) % program.ranks
-        if 2 * peer > program.ranks:
-            peer -= program.ranks  # the near way round
-        call = {"op": "send" if row.kind == SEND else "recv", "peer": peer}
-        return call | ({"tag": int(row.tag)} if row.tag > 0 else {})
-    members = np.sort(program.groups[program.membership[row.slot, rank]])
-    strides = np.unique(np.diff(members)).tolist() or [1]
-    if len(strides) > 1 or row.repeats:
-        raise InputError("only recorded collectives among evenly spaced ranks can be fitted; replay the trace itself")
-    return {
-        "op": OPS[row.op],
-        "group": len(members),
-        "stride": strides[0],
-        **({"root": int(row.peer)} if row.peer else {}),
-    }
-
-
-def _outline(phases: list[dict[str, Any]]) -> list[Any]:
-    """Return the calls and waits of some phases, without their figures."""
-    return [phase.get("op") or phase.get("wait") for phase in phases]
-
-
-def _stages(sample: Sample) -> list[list[dict[str, Any]]]:
-    """Return the phases of each block of consecutive ranks that make the same calls."""
-    program = sample.program
-    steps = (_step(program, rank) for rank in tracked(range(program.ranks), "finding the phases"))
-    blocks = [list(ranks) for _, ranks in itertools.groupby(steps, _outline)]
-    if len({len(block) for block in blocks}) > 1:
-        raise InputError(f"{sample.name}: its ranks do not form equal blocks that act alike; replay the trace itself")
-    for block in blocks:
-        for index, phase in enumerate(block[0]):
-            for key in phase.keys() & {"compute", "size"}:
-                phase[key] = np.mean([phases[index][key] for phases in block])
-    return [block[0] for block in blocks]
 
 
 def _best_law(values: list[float], samples: list[Sample], may_grow: bool) -> tuple[Law, float]:
@@ -127,7 +56,7 @@ def _peer_law(distances: list[float], samples: list[Sample], stages: int) -> tup
 _WRITE: dict[str, Callable[[float], str]] = {
     "compute": lambda value: f"{value / 1e6:.3f}us",
     "size": lambda value: SIZE.format(round(value)),
-    **dict.fromkeys(("group", "stride", "peer"), lambda value: f"{value:.9f}".rstrip("0").rstrip(".")),
+    **dict.fromkeys(("group", "stride", "peer"), lambda value: f"{value:.12f}".rstrip("0").rstrip(".")),
 }
 
 
@@ -136,36 +65,67 @@ def fit(samples: list[Sample]) -> dict[str, Any]:
 
     Raises InputError if the traces differ in their calls, or hold calls that a model cannot.
     """
-    recorded = [_stages(sample) for sample in samples]
-    for sample, stages in zip(samples, recorded, strict=True):
-        if list(map(_outline, stages)) != list(map(_outline, recorded[0])):
-            raise InputError(
-                f"{sample.name} does not make the same calls in a step as {samples[0].name}; fit runs that differ "
-                "only in rank count and batch size, and in which every group has two or more ranks"
-            )
-    warnings = _scaling_warnings(samples)
+    recorded = _recorded(samples)
+    warnings = _scaling_warnings(samples) + [warning for each in recorded for warning in each.warnings]
+    blocks = 1 if recorded[0].stride else len(recorded[0].phases)
     fitted = [
-        [_fit_phase(phases, samples, len(recorded[0]), warnings) for phases in zip(*stage, strict=True)]
-        for stage in zip(*recorded, strict=True)
+        [_fit_phase(phases, samples, blocks, warnings) for phases in zip(*stage, strict=True)]
+        for stage in zip(*(each.phases for each in recorded), strict=True)
     ]
-    content = {"format": FORMAT, "format_version": FORMAT_VERSION, "batch": samples[0].batch}
+    content: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION, "batch": samples[0].batch}
+    content |= {"stage_stride": recorded[0].stride} if recorded[0].stride else {}
     model = parse(TrafficModel, content | {"stages": fitted})
+    calls = [phase for stage in model.stages for phase in stage if phase.op]
+    if not any(phase.op in ("send", "recv") or phase.group.ranks > 0 for phase in calls):
+        warnings.append("none of the model's groups grows with the job, so more ranks are separate copies of it")
     quality = [errors(model, sample) for sample in tracked(samples, "checking the model")]
-    for name, bound in (("bytes", _EXACT), ("time", _CLOSE_IN_TIME)):
+    for name, bound in (("bytes", _EXACT), ("calls", _EXACT), ("time", _CLOSE_IN_TIME)):
         if (worst := max(abs(each[f"{name}_error"]) for each in quality)) > bound:
             warnings.append(f"the model misses the {name} of one of its own traces by {worst:.0%}")
     return content | {"fitted_to": quality, "warnings": sorted(set(warnings)), "stages": fitted}
 
 
+def _recorded(samples: list[Sample]) -> list[Stages]:
+    """Return each sample's stages, with their streams if they have some and agree on them."""
+    if any(has_streams(script) for sample in samples for script in sample.program.scripts):
+        with suppress(InputError):
+            return _agreeing(samples, as_graph=True)
+    return _agreeing(samples, as_graph=False)
+
+
+def _agreeing(samples: list[Sample], as_graph: bool) -> list[Stages]:
+    recorded: list[Stages] = []
+    for sample in samples:
+        with located(sample.name):
+            recorded.append(stages_of(sample.program, as_graph))
+        if recorded[-1].outline != recorded[0].outline:
+            raise InputError(
+                f"{sample.name} does not make the same calls in a step as {samples[0].name}; fit runs that differ "
+                "only in rank count and batch size, and in which every group has two or more ranks"
+            )
+    return recorded
+
+
+def _growing_key(phase: dict[str, Any], ranks: int, blocks: int) -> str | None:
+    """Say which figure of a group is taken to grow with the job, where all traces have as many ranks."""
+    if "group" not in phase or phase.get("role") in _OF_FIXED_SIZE:
+        return None
+    if blocks > 1 and (phase["group"], phase["stride"]) == (blocks, ranks // blocks):
+        return "stride"  # it has one rank of each stage
+    return "group" if phase["group"] * phase["stride"] in (ranks, ranks // blocks) else None
+
+
 def _fit_phase(
-    phases: tuple[dict[str, Any], ...], samples: list[Sample], stages: int, warnings: list[str]
+    phases: tuple[dict[str, Any], ...], samples: list[Sample], blocks: int, warnings: list[str]
 ) -> dict[str, Any]:
     """Return one phase with a law for each of its figures, given that phase as each sample recorded it."""
-    fitted = dict(phases[0])
+    fitted, (ranks, *other_ranks) = dict(phases[0]), {sample.program.ranks for sample in samples}
     for key in fitted.keys() & _WRITE.keys():
         values = [phase[key] for phase in phases]
         if key == "peer":
-            law, miss = _peer_law(values, samples, stages)
+            law, miss = _peer_law(values, samples, blocks)
+        elif not other_ranks and key == _growing_key(phases[0], ranks, blocks):
+            law, miss = Law(values[0] / ranks, ranks=1), 0
         else:
             # Compute that seems to grow with the ranks comes from their sharing one machine's caches.
             law, miss = _best_law(values, samples, may_grow=key != "compute")
@@ -179,26 +139,24 @@ def _scaling_warnings(samples: list[Sample]) -> list[str]:
     """Warn of the scaling that these samples cannot show."""
     points = np.log([(each.program.ranks, each.batch) for each in samples])
     varies = np.ptp(points, axis=0) > 0
-    warnings = [
-        f"the model was fitted at one {name}, so nothing in it scales with that"
-        for name, known in zip(("rank count", "batch size"), varies, strict=True)
-        if not known
-    ]
+    unknown = (
+        "the model was fitted at one rank count, so its outermost groups are taken to grow with the job, and no size",
+        "the model was fitted at one batch size, so nothing in it scales with that",
+    )
+    warnings = list(itertools.compress(unknown, ~varies))
     if varies.all() and np.linalg.matrix_rank(points - points[0], tol=1e-9) < 2:
         warnings.append("rank count and batch size changed together in its traces, so the model cannot tell them apart")
     return warnings
 
 
 def errors(model: TrafficModel, sample: Sample) -> dict[str, float]:
-    """Return how far the model is from a trace, in the bytes and the time of a step on the reference network."""
-    ranks, steps = sample.program.ranks, sample.program.steps or 1
-    found, real = replayed(model.program(ranks, sample.batch)), replayed(sample.program)
+    """Return how far the model is from a trace, in the bytes, calls and time of a step on the reference network."""
 
-    def error(in_one_step: int, in_the_trace: int) -> float:
-        return round(in_one_step * steps / in_the_trace - 1, 4) if in_the_trace else 0.0
+    def figures(program: Program) -> np.ndarray:
+        replay = replayed(program)
+        return np.array([replay.bytes_delivered, program.calls, replay.duration]) / (program.steps or 1)
 
-    misses = {
-        "bytes_error": error(found.bytes_delivered, real.bytes_delivered),
-        "time_error": error(found.duration, real.duration),
-    }
-    return {"ranks": ranks, "batch": sample.batch, **misses}
+    found, real = figures(model.program(sample.program.ranks, sample.batch)), figures(sample.program)
+    misses = np.divide(found - real, real, out=np.zeros(3), where=real > 0).round(4).tolist()
+    named = {f"{name}_error": miss + 0.0 for name, miss in zip(("bytes", "calls", "time"), misses, strict=True)}
+    return {"ranks": sample.program.ranks, "batch": sample.batch, **named}

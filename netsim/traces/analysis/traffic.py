@@ -13,11 +13,12 @@ from netsim.collectives.schedules import schedule
 from netsim.network.all_to_all import AllToAll
 from netsim.network.schedule import Schedule
 from netsim.program.group import Call
-from netsim.program.program import COLLECTIVE, COMPUTE, NO_GROUP, OTHER, RECEIVE, SEND, Program
+from netsim.program.program import COLLECTIVE, COMPUTE, NO_GROUP, RECEIVE, SEND, Program
 from netsim.program.timeline import spaced_ranks
 from netsim.support.errors import InputError
 from netsim.support.progress import tracked
 from netsim.support.units import PS_PER_S
+from netsim.traces.analysis.group_roles import role_of
 from netsim.traces.expand import plain_algorithm
 from netsim.traces.reference import REFERENCE_NETWORK, replayed
 
@@ -71,6 +72,7 @@ class _Totals:
 
     def add_collectives(self) -> None:
         """Add each group's collectives, whose bytes go between ranks as their plain algorithm sends them."""
+        roles: dict[tuple[int, int], str] = {}  # by slot and script
         for slot, members, calls in _groups(self.program):
             for (op, size, root, uneven), count in calls.items():
                 part = size // len(members) if "gather" in op else size
@@ -79,7 +81,10 @@ class _Totals:
                 collective = Collective(op, size, Layout.flat(len(members)), root, uneven)
                 self._add_to_matrix(schedule(collective, plain_algorithm(op)), members, float(count))
             total = sum(call.size * count for call, count in calls.items())
-            self.groups[_role(self.program, slot, members, calls), len(members)].update(groups=1, bytes=total)
+            first = int(members.min())
+            if (key := (slot, int(self.program.script_of_rank[first]))) not in roles:
+                roles[key] = role_of(self.program, slot, first)
+            self.groups[roles[key], len(members)].update(groups=1, bytes=total)
 
     def _add_to_matrix(self, scheduled: Schedule, members: np.ndarray, count: float) -> None:
         rows = self._in_matrix(members)
@@ -137,20 +142,6 @@ def _groups(program: Program) -> Iterator[tuple[int, np.ndarray, Counter[Call]]]
                 calls[Call(OPS[op], max(sizes, default=size), root, uneven)] += max(repeats, 1)
             if calls:
                 yield slot, members, calls
-
-
-def _role(program: Program, slot: int, members: np.ndarray, calls: Counter[Call]) -> str:
-    """Return the kind of parallelism that a group serves, as the trace says or else by a guess.
-
-    Tensor groups are small, and repeat one size many times in a step.
-    """
-    if program.slot_dimensions and program.slot_dimensions[slot] != OTHER:
-        return program.slot_dimensions[slot]
-    total = sum(call.size * count for call, count in calls.items())
-    if 2 * sum(call.size * count for call, count in calls.items() if call.op == "all_to_all") > total:
-        return "expert"
-    repeats_one_size = len({call.size for call in calls}) <= 3 and max(calls.values()) >= 4 * max(program.steps, 1)
-    return "tensor" if repeats_one_size and len(members) < program.ranks else "data"
 
 
 def _pipelines(pairs: nx.DiGraph) -> Iterator[nx.DiGraph]:
@@ -222,15 +213,3 @@ def _repeats(program: Program) -> int:
     calls = operations[operations["kind"] != COMPUTE][["kind", "op", "bytes", "peer", "slot"]].tolist()
     periods = (length for length in range(1, len(calls) + 1) if len(calls) % length == 0)
     return next((len(calls) // length for length in periods if calls[length:] == calls[:-length]), 1)
-
-
-def compare(analyses: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Return the kinds of traffic that several traces share, and those that only some have."""
-    features = {
-        name: {*each["collectives"], *(f"{group['role']} groups" for group in each.get("groups", []))}
-        | ({"messages"} if each["messages"]["count"] else set())
-        | {calls for calls in ("reads", "writes") if each["io"][calls]}
-        for name, each in analyses.items()
-    }
-    shared = set.intersection(*features.values())
-    return {"shared": sorted(shared), "differences": {name: sorted(own - shared) for name, own in features.items()}}

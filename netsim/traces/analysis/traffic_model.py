@@ -1,5 +1,6 @@
 """The traffic model that `netsim fit` writes, and its Program at any number of ranks and any batch size."""
 
+import math
 import re
 from typing import Annotated, NamedTuple
 
@@ -7,14 +8,16 @@ import numpy as np
 from pydantic import Field, PlainValidator
 
 from netsim.collectives.operation import OPS
-from netsim.program.builder import Line
-from netsim.program.program import Program, Script, evenly_spaced_groups, groups_by_slot
+from netsim.program.breakdown import DIMENSIONS
+from netsim.program.builder import Line, ScriptBuilder
+from netsim.program.program import END_OF_STEP, OTHER, Program, Script, evenly_spaced_groups, groups_by_slot
 from netsim.support.errors import InputError
 from netsim.support.settings import Count, Index, Settings, one_of
 from netsim.support.units import MAX_TIME, SIZE, TIME, Dimension
 
 FORMAT = "netsim traffic model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MOST_STEPS = 100  # that are played, for the calls that come only every few
 _ROUNDING = 0.005  # so that a third may be written 0.333
 _FACTOR = re.compile(r"\s*([*/])\s*(ranks|batch)\b")
 
@@ -50,7 +53,10 @@ def _law(dimension: Dimension | None) -> PlainValidator:
 
 
 class Phase(Settings):
-    """A Phase is compute, and then a call or a wait for earlier calls, which are numbered from 0."""
+    """A Phase is compute, and then a call or a wait for earlier calls, which are numbered from 0.
+
+    Where work forks into streams, a phase is a compute or a call, and says how far back those are that it is `after`.
+    """
 
     compute: Annotated[Law, _law(TIME)] = Law(0)
     op: Annotated[str, one_of([*OPS, "send", "recv"])] | None = None
@@ -61,6 +67,10 @@ class Phase(Settings):
     root: Index = 0
     tag: Index = 0
     wait: list[Index] = Field(default_factory=list)
+    role: Annotated[str, one_of([*DIMENSIONS, OTHER])] = OTHER
+    every: Count = 1  # steps
+    after: list[Count] | None = None
+    stream: Annotated[Index, Field(lt=2**15)] = 0
 
 
 class TrafficModel(Settings):
@@ -69,40 +79,103 @@ class TrafficModel(Settings):
     format: Annotated[str, one_of([FORMAT])]
     format_version: Annotated[int, Field(le=FORMAT_VERSION)]
     batch: Count = 1
+    stage_stride: Count | None = None  # the ranks in a stage's block, if the stages come round again
     fitted_to: list[dict[str, float]] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     stages: Annotated[list[list[Phase]], Field(min_length=1)]  # equal blocks of consecutive ranks
 
     def program(self, ranks: int, batch: int) -> Program:
-        """Return one step as a Program. Raises InputError if its stages or groups do not fit this many ranks."""
-        if ranks % len(self.stages):
-            raise InputError(f"ranks: the model's {len(self.stages)} stages need a multiple of that, not {ranks}")
-        shapes: dict[tuple[int, int], int] = {}
-        scripts = [_script(phases, ranks, batch, shapes) for phases in self.stages]
-        slots = [evenly_spaced_groups(ranks, size, stride) for size, stride in shapes]
-        stage_of_rank = np.arange(ranks) * len(scripts) // ranks
-        return Program(scripts, stage_of_rank, *groups_by_slot(ranks, slots), steps=1, notes=self.warnings)
+        """Return as many steps as it takes for the calls to repeat. Raises InputError if the ranks do not fit."""
+        if ranks % (least := len(self.stages) * (self.stage_stride or 1)):
+            raise InputError(f"ranks: the model's {len(self.stages)} stages need a multiple of {least}, not {ranks}")
+        phases = [phase for stage in self.stages for phase in stage]
+        period = math.lcm(*(phase.every for phase in phases))
+        writer = _Writer(ranks, batch, min(period, _MOST_STEPS))
+        scripts = [(writer.graph if own and own[0].after is not None else writer.line)(own) for own in self.stages]
+        cut = [f"the model's calls repeat after {period:,} steps, of which {writer.steps} are played"]
+        roles = tuple(role for *_, role in writer.slots)
+        return Program(
+            scripts,
+            np.arange(ranks) // (self.stage_stride or ranks // len(scripts)) % len(scripts),
+            *groups_by_slot(ranks, [evenly_spaced_groups(ranks, size, stride) for size, stride, _ in writer.slots]),
+            steps=writer.steps,
+            notes=self.warnings + cut * (period > writer.steps),
+            slot_dimensions=roles if set(roles) - {OTHER} else (),
+            message_dimension=next((phase.role for phase in phases if phase.op in ("send", "recv")), OTHER),
+        )
 
 
-def _script(phases: list[Phase], ranks: int, batch: int, shapes: dict[tuple[int, int], int]) -> Script:
-    """Return one stage's script, and give each new shape of group (its size and stride) a slot in `shapes`."""
-    line, calls = Line(), list[int]()
-    for phase in phases:
-        exact = [law.at(ranks, batch) for law in (phase.compute, phase.size, phase.group, phase.stride, phase.peer)]
-        duration, size, members, stride, peer = map(round, exact)
-        if phase.op and any(abs(value - round(value)) > _ROUNDING * abs(value) for value in exact[2:]):
+class _Writer:
+    """This writes the stages' scripts, and gives each new kind of group (its size, stride and role) a slot."""
+
+    def __init__(self, ranks: int, batch: int, steps: int) -> None:
+        self.ranks, self.batch, self.steps = ranks, batch, steps
+        self.slots: dict[tuple[int, int, str], int] = {}
+
+    def line(self, phases: list[Phase]) -> Script:
+        """Return the script of phases that follow each other."""
+        line = Line()
+        for step in range(1, self.steps + 1):
+            calls: list[int | None] = []
+            for phase in phases:
+                if phase.after is not None:
+                    raise InputError("path: give `after` for all phases of a stage, or for none")
+                line.compute(self._duration(phase))
+                if phase.op and step % phase.every:
+                    calls.append(None)
+                elif phase.op in ("send", "recv"):
+                    calls.append(line.message(phase.op, self._peer(phase), self._size(phase), phase.tag))
+                elif phase.op:
+                    calls.append(line.collective(phase.op, self._size(phase), *self._root_and_slot(phase)))
+                if max(phase.wait, default=-1) >= len(calls):
+                    raise InputError(f"path: a phase waits for call {max(phase.wait)}, which comes later; correct it")
+                line.wait_for(call for number in phase.wait if (call := calls[number]) is not None)
+            if self.steps > 1:
+                line.compute(0, END_OF_STEP)
+        return line.builder.build()
+
+    def graph(self, phases: list[Phase]) -> Script:
+        """Return the script of phases that say what they come after. A step begins when the last has ended."""
+        builder, start = ScriptBuilder(), list[int]()
+        for step in range(1, self.steps + 1):
+            first = len(builder)
+            for phase in phases:
+                if phase.after is None or phase.wait or (phase.op and phase.compute.coefficient):
+                    raise InputError("path: in a stage that uses `after`, each phase has it, with `compute` or `op`")
+                if max(phase.after, default=0) > len(builder) - first:
+                    raise InputError(f"path: a phase comes after one {max(phase.after)} back, and there is none")
+                after = [len(builder) - back for back in phase.after] or start
+                if not phase.op or step % phase.every:
+                    builder.compute("compute", after, self._duration(phase), phase.stream)
+                elif phase.op in ("send", "recv"):
+                    add = builder.send if phase.op == "send" else builder.receive
+                    add(phase.op, after, self._peer(phase), self._size(phase), phase.tag)
+                else:
+                    root, slot = self._root_and_slot(phase)
+                    builder.collective(phase.op, after, phase.op, self._size(phase), root, slot=slot)
+            if self.steps > 1:
+                start = [builder.compute(END_OF_STEP, range(first, len(builder)), 0)]
+        return builder.build()
+
+    def _duration(self, phase: Phase) -> int:
+        return min(round(phase.compute.at(self.ranks, self.batch)), MAX_TIME)
+
+    def _size(self, phase: Phase) -> int:
+        return min(round(phase.size.at(self.ranks, self.batch)), SIZE.largest)
+
+    def _peer(self, phase: Phase) -> int:
+        return self._whole(phase.peer) % self.ranks
+
+    def _root_and_slot(self, phase: Phase) -> tuple[int, int]:
+        members, stride = self._whole(phase.group), self._whole(phase.stride)
+        if min(members, stride) < 1 or self.ranks % (members * stride):
+            raise InputError(f"ranks: groups of {members}, {stride} apart, do not fill {self.ranks}; use a multiple")
+        return phase.root % members, self.slots.setdefault((members, stride, phase.role), len(self.slots))
+
+    def _whole(self, law: Law) -> int:
+        value = law.at(self.ranks, self.batch)
+        if abs(value - round(value)) > _ROUNDING * abs(value):
             raise InputError(
-                f"ranks: with {ranks}, a group or a peer of the model is not a whole number; use a multiple"
+                f"ranks: with {self.ranks}, a group or a peer of the model is not a whole number; use a multiple"
             )
-        line.compute(min(duration, MAX_TIME))
-        if phase.op in ("send", "recv"):
-            calls.append(line.message(phase.op, peer % ranks, min(size, SIZE.largest), phase.tag))
-        elif phase.op:
-            if min(members, stride) < 1 or ranks % (members * stride):
-                raise InputError(f"ranks: groups of {members}, {stride} apart, do not fill {ranks}; use a multiple")
-            slot = shapes.setdefault((members, stride), len(shapes))
-            calls.append(line.collective(phase.op, min(size, SIZE.largest), phase.root % members, slot))
-        if max(phase.wait, default=-1) >= len(calls):
-            raise InputError(f"path: a phase waits for call {max(phase.wait)}, which comes later; correct it")
-        line.wait_for(calls[number] for number in phase.wait)
-    return line.builder.build()
+        return round(value)

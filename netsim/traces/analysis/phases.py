@@ -1,0 +1,146 @@
+"""Describes one step of a trace as the phases of a traffic model, with plain figures in place of laws."""
+
+import itertools
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netsim.collectives.operation import OPS
+from netsim.program.program import ANY, COLLECTIVE, COMPUTE, OTHER, SEND, Program, Script
+from netsim.support.errors import InputError
+from netsim.support.progress import tracked
+from netsim.traces.analysis.steps import TypicalStep, typical_step
+
+Phases = list[dict[str, Any]]
+
+
+class Stages(NamedTuple):
+    """Stages are blocks of ranks that act alike. They fill the job, or else come round again every few ranks."""
+
+    phases: list[Phases]
+    stride: int | None  # the ranks in a block, if they come round again
+    warnings: list[str]
+
+    @property
+    def outline(self) -> list[Any]:
+        """All that traces must share to be fitted together."""
+        return [self.stride, *map(_outline, self.phases)]
+
+
+def _needs(script: Script, index: int) -> list[int]:
+    return script.needs[script.first_need[index] : script.first_need[index + 1]].tolist()
+
+
+def has_streams(script: Script) -> bool:
+    """Tell whether a GPU's work forks, so that no one line of phases holds it."""
+    is_work = (script.operations["kind"] == COMPUTE) & (script.operations["duration"] > 0)
+    return not script.host_lanes and len(set(script.operations["lane"][is_work].tolist())) > 1
+
+
+def stages_of(program: Program, as_graph: bool) -> Stages:
+    """Return the phases of each stage. Raises InputError if the ranks form none."""
+    steps, warnings = {}, []
+    scripts, ranks = np.unique(program.script_of_rank, return_index=True)
+    for script, rank in tracked(list(zip(scripts.tolist(), ranks.tolist(), strict=True)), "finding the phases"):
+        step = typical_step(program.scripts[script], program.steps)
+        steps[script] = _with_mean_compute(program, rank, (_graph if as_graph else _line)(program, rank, step))
+        warnings += step.warnings
+    outlines: dict[str, int] = {}
+    kind_of = {script: outlines.setdefault(str(_outline(own)), len(outlines)) for script, own in steps.items()}
+    kinds = [kind_of[script] for script in program.script_of_rank.tolist()]
+    lengths = {len(list(run)) for _, run in itertools.groupby(kinds)}
+    block, distances = math.gcd(*lengths), {each.get("peer") for own in steps.values() for each in own}
+    # The middle stages of a pipeline may act alike, and so look like one longer block.
+    if len(lengths) > 1 and block not in distances:
+        raise InputError("its ranks do not form equal blocks that act alike; replay the trace itself")
+    blocks = kinds[::block]
+    count = next(each for each in range(1, len(blocks) + 1) if blocks == blocks[:each] * (len(blocks) // each))
+    stage_of_rank = np.arange(program.ranks) // block % count
+    phases = [_mean(steps, Counter(program.script_of_rank[stage_of_rank == each].tolist())) for each in range(count)]
+    return Stages(phases, block if count < len(blocks) else None, warnings)
+
+
+def _outline(phases: Phases) -> list[Any]:
+    """Return the calls and waits of some phases, without their figures."""
+    return [(phase.get("op"), phase.get("wait"), phase.get("after")) for phase in phases]
+
+
+def _mean(steps: dict[int, Phases], ranks_by_script: Counter[int]) -> Phases:
+    def mean(index: int, key: str) -> float:
+        total = sum(steps[script][index][key] * ranks for script, ranks in ranks_by_script.items())
+        return total / ranks_by_script.total()
+
+    return [
+        phase | {key: mean(index, key) for key in ("compute", "size") if key in phase}
+        for index, phase in enumerate(steps[next(iter(ranks_by_script))])
+    ]
+
+
+def _with_mean_compute(program: Program, rank: int, phases: Phases) -> Phases:
+    """Return phases with as much compute in all as the rank's mean step has."""
+    script = program.script(rank)
+    mean = script.operations["duration"][script.hides_communication].sum(dtype=float) / (program.steps or 1)
+    scale = mean / max(sum(phase.get("compute", 0) for phase in phases), 1)
+    return [phase | {"compute": phase["compute"] * scale} if "compute" in phase else phase for phase in phases]
+
+
+def _line(program: Program, rank: int, step: TypicalStep) -> Phases:
+    """Return phases that follow each other, with calls that run beside them until they are waited for."""
+    script, phases, gap = program.script(rank), Phases(), 0
+    under_way: dict[int, int] = {}  # the number of each call, by its operation
+    calls, last_in_slot = 0, dict[int, int]()
+    for index in step.operations:
+        row, needs = script.operations[index], _needs(script, index)
+        if row.kind == COMPUTE and not script.hides_communication[index]:
+            continue
+        # A group's calls keep their order by themselves. A log without times has nothing but that order.
+        if row.kind == COLLECTIVE and COMPUTE in script.operations["kind"][needs]:
+            needs = [need for need in needs if need != last_in_slot.get(row.slot)]
+        if waits := sorted(under_way.pop(need) for need in needs if need in under_way):
+            phases, gap = [*phases, {"compute": gap, "wait": waits}], 0
+        if row.kind == COMPUTE:
+            gap += int(row.duration)
+            continue
+        phases.append({"compute": gap, **_call(program, rank, index, step)})
+        under_way[index], calls, gap = calls, calls + 1, 0
+        if row.kind == COLLECTIVE:
+            last_in_slot[row.slot] = index
+    return [*phases, {"compute": gap}]
+
+
+def _graph(program: Program, rank: int, step: TypicalStep) -> Phases:
+    """Return a phase for each operation, which says how far back those are that it comes after."""
+    script, phases = program.script(rank), Phases()
+    for index in step.operations:
+        row = script.operations[index]
+        if any(need > index for need in _needs(script, index)):
+            raise InputError("its operations are not listed in order")
+        own = {"compute": int(row.duration)} if row.kind == COMPUTE else _call(program, rank, index, step)
+        after = [index - need for need in _needs(script, index) if need in step.operations]
+        phases.append(own | {"after": sorted(after)} | ({"stream": int(row.lane)} if row.lane > 0 else {}))
+    return phases
+
+
+def _call(program: Program, rank: int, index: int, step: TypicalStep) -> dict[str, Any]:
+    """Describe a send, a receive or a collective by the keys of a phase."""
+    row = program.script(rank).operations[index]
+    if row.kind != COLLECTIVE:
+        if row.peer == ANY:
+            raise InputError("a receive from any rank cannot be fitted; name the sender")
+        peer = int(row.peer) % program.ranks
+        if 2 * peer > program.ranks:
+            peer -= program.ranks  # the near way round
+        call = {"op": "send" if row.kind == SEND else "recv", "peer": peer}
+        optional: dict[str, Any] = {"tag": max(int(row.tag), 0)}
+    else:
+        members = np.sort(program.groups[program.membership[row.slot, rank]])
+        strides = np.unique(np.diff(members)).tolist() or [1]
+        if len(strides) > 1 or row.repeats:
+            raise InputError(
+                "only recorded collectives among evenly spaced ranks can be fitted; replay the trace itself"
+            )
+        call, optional = {"op": OPS[row.op], "group": len(members), "stride": strides[0]}, {"root": int(row.peer)}
+    optional |= {"role": program.dimension(row).replace(OTHER, ""), "every": step.every.get(index)}
+    return {"size": int(row.bytes), **call, **{key: value for key, value in optional.items() if value}}

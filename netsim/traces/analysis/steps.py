@@ -1,0 +1,65 @@
+"""Cuts a script into its steps, and finds the calls that only some of them make."""
+
+import difflib
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from netsim.program.program import COMPUTE, END_OF_STEP, Script
+
+
+class TypicalStep(NamedTuple):
+    """This is the step with the most calls, which stands for all."""
+
+    operations: range
+    every: dict[int, int]  # by operation, the period in steps of a call that is not made in each
+    warnings: list[str]
+
+
+def typical_step(script: Script, steps: int) -> TypicalStep:
+    """Return the step that stands for all of a script's."""
+    operations, cuts = script.operations, _steps_of(script, steps or 1)
+    calls = [[index for index in cut if operations["kind"][index] != COMPUTE] for cut in cuts]
+    fullest = max(range(len(cuts)), key=lambda step: (len(calls[step]), -step))
+    # Sizes may vary a little from step to step, so calls are told apart by their order of magnitude.
+    keys = [
+        [
+            (*rest, size.bit_length())
+            for size, *rest in operations[own][["bytes", "kind", "op", "slot", "peer"]].tolist()
+        ]
+        for own in calls
+    ]
+    is_made = np.array([_matched(keys[fullest], own) for own in keys], bool).reshape(len(cuts), -1)
+    every, warnings = {}, []
+    for index, made in zip(calls[fullest], is_made.T, strict=True):
+        gaps = set(np.diff(np.flatnonzero(made)).tolist())
+        if (period := gaps.pop() if len(gaps) == 1 else round(len(made) / made.sum())) > 1:
+            every[index] = period
+        if made.sum() == 1 < len(made):
+            warnings.append(f"some calls came once in {len(made)} steps, and are taken to come that often")
+    if left_out := sum(map(len, calls)) - int(is_made.sum()):
+        warnings.append(f"{left_out:,} calls of a rank are in no pattern that the model holds, and are left out")
+    return TypicalStep(cuts[fullest], every, warnings)
+
+
+def _steps_of(script: Script, steps: int) -> list[range]:
+    """Cut at a capture's marks. Without those, a step runs from its first call up to the next step's first call."""
+    calls = np.flatnonzero(script.operations["kind"] != COMPUTE)
+    if END_OF_STEP in script.names:
+        edges = [0, *np.flatnonzero(script.operations["name"] == script.names.index(END_OF_STEP)) + 1]
+    elif steps == 1 or len(calls) < steps:
+        edges = [0, len(script)]
+    else:
+        edges = [*calls[np.arange(steps) * len(calls) // steps], len(script)]
+    return list(itertools.starmap(range, itertools.pairwise(edges)))
+
+
+def _matched(fullest: list[tuple], step: list[tuple]) -> list[bool]:
+    """Tell for each call of the fullest step whether another step makes it too."""
+    if [key[:-1] for key in fullest] == [key[:-1] for key in step]:
+        return [True] * len(fullest)
+    matched = [False] * len(fullest)
+    for first, _, length in difflib.SequenceMatcher(None, fullest, step, autojunk=False).get_matching_blocks():
+        matched[first : first + length] = [True] * length
+    return matched
