@@ -114,7 +114,7 @@ def capture(
     ranks: Annotated[int | None, typer.Option(min=1, max=2**18, help="Leave it out under torchrun or srun.")] = None,
     virtual: Annotated[bool, typer.Option("--virtual", help="Run a script for GPUs without any.")] = False,
     gpu: Annotated[str | None, typer.Option(help="With --virtual: a name from netsim list, or a file. [h100]")] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="With --virtual: stop after so many.")] = None,
+    steps: Annotated[int | None, typer.Option(min=2, help="With --virtual: stop after so many.")] = None,
     is_module: Annotated[bool, typer.Option("--module", "-m", help="SCRIPT is a module, as for python -m.")] = False,
     timeout: Annotated[float, typer.Option(min=1, help="Seconds of idleness that count as a hang.")] = 60,
 ) -> None:

@@ -133,3 +133,28 @@ def test_a_script_that_cannot_be_captured_is_told_its_line(body, message):
 @pytest.mark.parametrize("name", ["moe", "dlrm"])
 def test_virtual_and_real_capture_give_the_same_calls(name):
     assert benchmark.differing_ranks(name) == []
+
+
+def test_a_script_sees_its_gpu_and_is_told_what_was_assumed():
+    body = """
+import pickle, threading
+assert torch.device("cuda").type == x.device.type == "cuda" and x.type(torch.cuda.FloatTensor).is_cuda
+assert pickle.loads(pickle.dumps(torch.ones(2))).sum() == 2
+with torch.autocast(x.device.type, torch.bfloat16):
+    assert model(x).softmax(-1).dtype == torch.float32
+torch.nn.SyncBatchNorm(8)(torch.ones(4, 8, device=x.device)).sum().backward()
+counts = [torch.tensor(0) for _ in range(128)]
+dist.all_gather(counts, torch.tensor(dist.get_rank()))
+sum(counts).item()
+(other := threading.Thread(target=dist.barrier)).start(), other.join()
+dist.all_reduce(torch.ones(10 + 1000 * dist.get_rank()))
+"""
+    program = program_of(body, 128)
+    assert program.script(0).calls(0)["bytes"].tolist() == [128 * 17 * 4, 16 * 4, 128 * 8, 40]
+    for note in ("other threads", "`sum(counts).item()`", "stands for rank 127"):
+        assert note in " ".join(program.notes)
+
+
+def test_ranks_that_would_wait_for_each_other_leave_nothing():
+    finished = capture("dist.recv(x, 1 - dist.get_rank())\ndist.send(x, 1 - dist.get_rank())", 2)
+    assert (finished.returncode, "would hang" in finished.stderr, Path("trace").exists()) == (1, True, False)

@@ -24,7 +24,11 @@ def compare(analyses: dict[str, dict[str, Any]]) -> dict[str, Any]:
         "shared": sorted(shared),
         "differences": {name: sorted(own - shared) for name, own in features.items()},
         "patterns": patterns,
-        "alike": [key for key in figures if _are_alike(key, [each.get(key) for each in patterns.values()])],
+        "alike": [
+            key
+            for key in figures
+            if _are_alike(key, [each.get(key, 0 if "." in key else None) for each in patterns.values()])
+        ],
     }
 
 

@@ -140,7 +140,7 @@ def _scaling_warnings(samples: list[Sample]) -> list[str]:
     points = np.log([(each.program.ranks, each.batch) for each in samples])
     varies = np.ptp(points, axis=0) > 0
     unknown = (
-        "the model was fitted at one rank count, so its outermost groups are taken to grow with the job, and no size",
+        "the model was fitted at one rank count, so it takes its outermost groups to grow, and all sizes to stay",
         "the model was fitted at one batch size, so nothing in it scales with that",
     )
     warnings = list(itertools.compress(unknown, ~varies))

@@ -14,6 +14,7 @@ from netsim.support.progress import tracked
 from netsim.traces.analysis.steps import TypicalStep, typical_step
 
 Phases = list[dict[str, Any]]
+_UNEVEN = 1.1  # the most bytes of a rank, against the fewest
 
 
 class Stages(NamedTuple):
@@ -48,7 +49,7 @@ def stages_of(program: Program, as_graph: bool) -> Stages:
         steps[script] = _with_mean_compute(program, rank, (_graph if as_graph else _line)(program, rank, step))
         warnings += step.warnings
     outlines: dict[str, int] = {}
-    kind_of = {script: outlines.setdefault(str(_outline(own)), len(outlines)) for script, own in steps.items()}
+    kind_of = {script: outlines.setdefault(_signature(own), len(outlines)) for script, own in steps.items()}
     kinds = [kind_of[script] for script in program.script_of_rank.tolist()]
     lengths = {len(list(run)) for _, run in itertools.groupby(kinds)}
     block, distances = math.gcd(*lengths), {each.get("peer") for own in steps.values() for each in own}
@@ -59,12 +60,23 @@ def stages_of(program: Program, as_graph: bool) -> Stages:
     count = next(each for each in range(1, len(blocks) + 1) if blocks == blocks[:each] * (len(blocks) // each))
     stage_of_rank = np.arange(program.ranks) // block % count
     phases = [_mean(steps, Counter(program.script_of_rank[stage_of_rank == each].tolist())) for each in range(count)]
+    sent = [
+        [sum(each.get("size", 0) for each in steps[script]) for script in kind_of if kind_of[script] == kind]
+        for kind in set(kinds)
+    ]
+    if any(max(own) > _UNEVEN * min(own) for own in sent):
+        warnings.append("ranks that act alike differ in their bytes, and the model gives them all the mean")
     return Stages(phases, block if count < len(blocks) else None, warnings)
 
 
 def _outline(phases: Phases) -> list[Any]:
     """Return the calls and waits of some phases, without their figures."""
     return [(phase.get("op"), phase.get("wait"), phase.get("after")) for phase in phases]
+
+
+def _signature(phases: Phases) -> str:
+    """Return what ranks of one trace must share to act alike."""
+    return str([_outline(phases), [(each.get("peer"), each.get("group"), each.get("stride")) for each in phases]])
 
 
 def _mean(steps: dict[int, Phases], ranks_by_script: Counter[int]) -> Phases:
@@ -99,7 +111,8 @@ def _line(program: Program, rank: int, step: TypicalStep) -> Phases:
         if row.kind == COLLECTIVE and COMPUTE in script.operations["kind"][needs]:
             needs = [need for need in needs if need != last_in_slot.get(row.slot)]
         if waits := sorted(under_way.pop(need) for need in needs if need in under_way):
-            phases, gap = [*phases, {"compute": gap, "wait": waits}], 0
+            phases.append({"compute": gap, "wait": waits})
+            gap = 0
         if row.kind == COMPUTE:
             gap += int(row.duration)
             continue

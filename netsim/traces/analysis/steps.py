@@ -2,11 +2,14 @@
 
 import difflib
 import itertools
+import os
 from typing import NamedTuple
 
 import numpy as np
 
 from netsim.program.program import COMPUTE, END_OF_STEP, Script
+
+_LONGER = 1.25  # than the usual step's compute
 
 
 class TypicalStep(NamedTuple):
@@ -40,6 +43,9 @@ def typical_step(script: Script, steps: int) -> TypicalStep:
             warnings.append(f"some calls came once in {len(made)} steps, and are taken to come that often")
     if left_out := sum(map(len, calls)) - int(is_made.sum()):
         warnings.append(f"{left_out:,} calls of a rank are in no pattern that the model holds, and are left out")
+    compute = [operations["duration"][cut.start : cut.stop].sum(dtype=float) for cut in cuts]
+    if every and compute[fullest] > _LONGER * np.median(compute):
+        warnings.append("steps with occasional calls compute for longer, which the model spreads over all steps")
     return TypicalStep(cuts[fullest], every, warnings)
 
 
@@ -59,7 +65,11 @@ def _matched(fullest: list[tuple], step: list[tuple]) -> list[bool]:
     """Tell for each call of the fullest step whether another step makes it too."""
     if [key[:-1] for key in fullest] == [key[:-1] for key in step]:
         return [True] * len(fullest)
-    matched = [False] * len(fullest)
-    for first, _, length in difflib.SequenceMatcher(None, fullest, step, autojunk=False).get_matching_blocks():
+    # Most calls are the same at both ends, and difflib is slow on long runs of equal ones.
+    head = len(os.path.commonprefix([fullest, step]))  # type: ignore[type-var]
+    tail = len(os.path.commonprefix([fullest[head:][::-1], step[head:][::-1]]))  # type: ignore[type-var]
+    middle, other = fullest[head : len(fullest) - tail], step[head : len(step) - tail]
+    matched = [False] * len(middle)
+    for first, _, length in difflib.SequenceMatcher(None, middle, other, autojunk=False).get_matching_blocks():
         matched[first : first + length] = [True] * length
-    return matched
+    return [True] * head + matched + [True] * tail

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from netsim.catalogue import named
+from netsim.program.program import RECEIVE
 from netsim.support.errors import InputError, RunError
 from netsim.support.settings import Settings, parse
 from netsim.topology.hardware.gpu import Gpu
@@ -61,8 +62,22 @@ def capture(
             raise RunError(f"{script} never used torch.distributed, so nothing was recorded")
         if ranks and not any(map(captured.has_calls, files)):
             raise RunError(f"{script} set torch.distributed up, but never communicated, so nothing was recorded")
+        if gpu:
+            _require_playable(script, Path(workplace))
         for file in files:
             file.replace(folder / file.name)
+
+
+def _require_playable(script: Path, folder: Path) -> None:
+    """A virtual rank waits for no other, so ranks that would hang together show only in a replay."""
+    program = captured.read(folder, None)
+    if len(program.scripts) > 1 or any(RECEIVE in each.operations["kind"] for each in program.scripts):
+        from netsim.traces.reference import replayed
+
+        try:
+            replayed(program)
+        except InputError as error:
+            raise RunError(f"{script} would hang, and nothing was kept; {error}") from None
 
 
 def _require_startable(script: Path, folder: Path, ranks: int | None, gpu: str | None, is_module: bool) -> None:

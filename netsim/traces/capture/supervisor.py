@@ -61,6 +61,7 @@ class Supervisor:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+        self.job.file(f"{process.pid}.report").unlink(missing_ok=True)
 
     def run(self, ranks: Iterable[int], on_reports: Callable[[list[dict[str, Any]]], None] = lambda _: None) -> None:
         """Run some ranks to their end, and pass on what they report meanwhile. Raises RunError if they fail or hang."""

@@ -56,6 +56,8 @@ def read(path: Path, ranks: int | None) -> Program:
     notes = []
     if warm_up:
         notes.append(f"start-up, {warm_up} warm-up steps and all after step {steps} are left out")
+    elif steps:
+        notes.append("there is only one step, so it includes start-up")
     if not all(events and "end" in events[-1] for events in every):
         notes.append("the script did not finish, so the capture is incomplete")
     reader, scripts = ScriptReader(header["ranks"]), {}
@@ -94,6 +96,7 @@ def _virtual_notes(header: dict[str, Any], every: list[list[dict[str, Any]]]) ->
     firsts = {note.partition(", first at ")[0]: note for note in reversed(assumed)}
     return [
         f"compute is worked out from shapes for the GPU {header.get('gpu')!s:.60}, with no time for the CPU",
+        *map(str, header.get("notes") or ()),
         *sorted(firsts.values()),
     ]
 

@@ -22,7 +22,7 @@ class Assumptions:
 
     def note_choice(self) -> None:
         """Note that the script has chosen by such values."""
-        self.note("`topk` is taken to choose evenly, so every expert gets as many tokens")
+        self.note("`topk` and `argmax` are taken to choose evenly, so any experts get as many tokens each")
 
     def all(self) -> list[str]:
         """List the notes."""

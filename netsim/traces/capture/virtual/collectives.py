@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from netsim.traces.capture.virtual.values import Known
 from netsim.traces.capture.waits import Waits
 
 _LOOK_EVERY_S = 0.01
+_OWN_BUSINESS = ("_object", "_across_processes")  # PyTorch pickles objects in these, or checks that models agree
 
 
 class Collectives:
@@ -125,6 +128,5 @@ def _assume_results(call: Call, results: list[torch.Tensor], given: list[torch.T
             if op == "all_to_all" and len(given) == 1 and not call.named.get("input_split_sizes"):
                 own = own.chunk(len(members))[members.index(dist.get_rank())]
             result.copy_(own.repeat(-(-result.numel() // own.numel()))[: result.numel()].view(result.shape))
-        # The lengths and bytes of pickled objects are gathered too, and reading those is nothing to remark on.
-        if result.is_floating_point() or op != "all_gather":
+        if not any(frame.f_code.co_name.endswith(_OWN_BUSINESS) for frame, _ in islice(walk_stack(None), 20)):
             values.mark(result, Known.ASSUMED)

@@ -16,6 +16,7 @@ _ATTENTION = {  # the place of the queries among the arguments, and the work in 
     for device in ("", "_for_cpu")
     for direction, figures in (("", (0, 1)), ("_backward", (1, 2.5)))
 }
+_RECURRENT = {"mkldnn_rnn_layer": 1, "mkldnn_rnn_layer_backward": 2}  # a whole layer of an LSTM, in forward passes
 _LOOKUPS = ("embedding", "_embedding_bag", "index", "index_select", "gather", "nll_loss_forward")  # read what they give
 _ONLY_WRITE = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "_foreach_copy_", "_foreach_zero_")
 
@@ -30,7 +31,9 @@ def bytes_of(tensor: torch.Tensor) -> int:
 def arithmetic_time(gpu: Gpu, operator: Any, arguments: tuple, keywords: dict[str, Any], result: Any) -> float | None:
     """Return the time of a product, a convolution or attention, and None for an operator that only moves data."""
     name = operator._opname
-    if not (name in _FIRST_FACTORS or name in _ATTENTION or operator.overloadpacket in flop_registry):
+    if not (
+        name in _RECURRENT or name in _FIRST_FACTORS or name in _ATTENTION or operator.overloadpacket in flop_registry
+    ):
         return None
     moved = sum(map(bytes_of, tensors_in([arguments, result])))
     if name in _FIRST_FACTORS:
@@ -45,7 +48,10 @@ def arithmetic_time(gpu: Gpu, operator: Any, arguments: tuple, keywords: dict[st
         flops = 2 * query.shape[:-1].numel() * key.shape[-2] * (query.shape[-1] + value.shape[-1])
         flops *= passes / (2 if named.get("is_causal") else 1) / _speed(gpu, query.dtype, allows_tf32=True)
         return max(gpu.arithmetic_time(flops / gpu.attention_efficiency), gpu.memory_time(moved))
-    flops = flop_registry[operator.overloadpacket](*arguments, **keywords, out_val=result)
+    if name in _RECURRENT:
+        flops = 2 * _RECURRENT[name] * arguments[0].shape[:-1].numel() * (arguments[1].numel() + arguments[2].numel())
+    else:
+        flops = flop_registry[operator.overloadpacket](*arguments, **keywords, out_val=result)
     speed = _speed(gpu, arguments[0].dtype, torch.backends.cudnn.allow_tf32)
     return max(gpu.arithmetic_time(flops / speed), gpu.memory_time(moved))
 

@@ -9,6 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.cuda.nccl
+import torch.utils._device
 
 from netsim.topology.hardware.gpu import Gpu
 from netsim.traces.capture.virtual.devices import on_cpu
@@ -81,6 +83,9 @@ def install(gpu: Gpu, name: str, timeline: Timeline) -> None:
     torch.cuda.get_rng_state_all = lambda: [torch.get_rng_state()]
     torch.cuda.device = constant(nullcontext())
     torch.cuda.nvtx.range_push = torch.cuda.nvtx.range_pop = torch.cuda.nvtx.mark = constant(0)
+    for name in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Byte", "Bool"):
+        setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
+    with_cpu_for(torch.utils._device.DeviceContext, "__init__", 1, "device")
     _install_precisions()
 
 
@@ -117,6 +122,7 @@ def _install_description(gpu: Gpu, name: str) -> None:
     torch.cuda.current_device, torch.cuda.mem_get_info = constant(index), constant((gpu.memory, gpu.memory))
     torch.cuda.get_device_properties, torch.cuda.get_device_name = constant(properties), constant(properties.name)
     torch.cuda.get_device_capability = constant(capability)
+    torch.version.cuda, torch.cuda.nccl.version = "12.8", constant((2, 27, 0))
     torch.cuda.is_bf16_supported = torch.cuda.is_tf32_supported = constant(True)
 
 

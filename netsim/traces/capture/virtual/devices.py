@@ -1,5 +1,7 @@
 """Turns every mention of a GPU in a call of PyTorch's into the CPU, so that PyTorch itself sees only that."""
 
+import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +20,9 @@ from netsim.traces.capture.virtual.timeline import Timeline
 from netsim.traces.capture.virtual.values import Known
 
 CPU = torch.device("cpu")
+# Autocast runs these in 32 bits on a GPU, and not on a CPU.
+_WIDENED = re.compile(r"(layer_|group_)?norm|(log_)?softmax|(cum)?(sum|prod)|pow|exp|log|rsqrt|reciprocal|softplus")
+_ABOUT_THE_DEVICE = (torch.device, torch.Tensor.device.__get__, torch.Tensor.is_cuda.__get__)
 
 
 def on_cpu(device: Any) -> Any:
@@ -31,6 +36,10 @@ def on_cpu(device: Any) -> Any:
 def _device(*given: Any, **named: Any) -> torch.device:
     is_gpu = any(on_cpu(each) is CPU for each in (*given[:1], named.get("type")))
     return CPU if is_gpu else torch.device(*given, **named)
+
+
+def _in_32_bits(value: Any) -> Any:
+    return value.float() if isinstance(value, torch.Tensor) and value.dtype in (torch.half, torch.bfloat16) else value
 
 
 def attention(
@@ -55,7 +64,7 @@ class VirtualDevices(TorchFunctionMode):
     def __init__(self, timeline: Timeline, assumptions: Assumptions) -> None:
         super().__init__()
         self._timeline, self._assumptions = timeline, assumptions
-        tensor = torch.Tensor
+        tensor, self._gpu = torch.Tensor, torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         self._stand_ins: dict[Any, Callable[..., Any]] = {
             torch.device: _device,
             tensor.cuda: lambda own, *_, **__: own,
@@ -75,13 +84,24 @@ class VirtualDevices(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: dict | None = None) -> Any:
         keywords = keywords or {}
-        if "device" in keywords:
+        if "device" in keywords and function is not torch.device:
             keywords = keywords | {"device": on_cpu(keywords["device"])}
         if keywords.get("pin_memory"):
             keywords = keywords | {"pin_memory": False}
-        if function == torch.Tensor.is_cuda.__get__ and is_users(sys._getframe(1).f_code.co_filename):
-            return True
+        if function in _ABOUT_THE_DEVICE and is_users(sys._getframe(1).f_code.co_filename):
+            return self._as_told_to_the_script(function, arguments, keywords)
+        arguments = tuple(on_cpu(each) if isinstance(each, torch.device) else each for each in arguments)
+        if torch.is_autocast_enabled("cpu") and _WIDENED.fullmatch(getattr(function, "__name__", "")):
+            arguments = (_in_32_bits(arguments[0]), *arguments[1:]) if arguments else ()
         return self._stand_ins.get(function, function)(*arguments, **keywords)
+
+    def _as_told_to_the_script(self, function: Any, arguments: tuple, keywords: dict[str, Any]) -> Any:
+        """A script's own code must see a GPU, or it may turn mixed precision off."""
+        if function is torch.device:
+            return torch.device(*arguments, **keywords)
+        if arguments[0].device != CPU:
+            return function(*arguments)
+        return self._gpu if function == torch.Tensor.device.__get__ else True
 
     def _readable(self, tensor: torch.Tensor) -> torch.Tensor:
         """These two read a tensor's memory without an operator."""

@@ -1,11 +1,12 @@
 """Makes PyTorch's distributed parts, its compiler and its checkpoints work with virtual ranks."""
 
 import importlib.util
+import io
 import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from netsim.support.errors import InputError
 from netsim.topology.hardware.gpu import Gpu
-from netsim.traces.capture.calls import tensors_in
+from netsim.traces.capture.calls import OPERATORS, tensors_in
 from netsim.traces.capture.virtual.assumptions import Assumptions
 from netsim.traces.capture.virtual.costs import Traffic, bytes_of
 from netsim.traces.capture.virtual.cuda import constant, outside_torch, with_cpu_for
@@ -78,11 +79,42 @@ def _install_parallelism() -> None:
         wrap(own, module, None, None, *rest, **more)
 
     ddp.__init__ = wrap_on_cpu
+    ddp._passing_sync_batchnorm_handle = ddp._check_comm_hook = constant(None)
+    torch.nn.SyncBatchNorm.forward = _batch_norm_in_step
     # The first FSDP refuses a CPU unless it is asked for.
     handle = torch.distributed.fsdp._init_utils._init_device_handle
     _replace(handle, lambda state, module, ignored, _: handle(state, module, ignored, CPU))
     # DTensor gathers in place of an all-to-all on a CPU, except in this mode.
     torch.distributed.tensor._collective_utils.local_tensor_mode = constant(True)
+
+
+def _batch_norm_in_step(own: Any, batch: torch.Tensor) -> torch.Tensor:
+    """Stand in for SyncBatchNorm, whose kernels are for GPUs: ranks gather statistics, and sum their gradients."""
+    result, group, width = (
+        torch.nn.modules.batchnorm._BatchNorm.forward(own, batch),
+        own.process_group,
+        own.num_features,
+    )
+    if own.training and dist.is_initialized():
+        statistics = torch.zeros(2 * width + 1)
+        dist.all_gather([statistics] * dist.get_world_size(group), statistics, group)
+        if result.requires_grad:
+            result.register_hook(lambda _: dist.all_reduce(torch.zeros(2 * width), group=group))
+    return result
+
+
+def notice_other_threads(assumptions: Assumptions) -> torch.library.Library:
+    """Note the calls that reach a backend, which only those of other threads do, while the result is kept."""
+
+    def pass_on(name: str, keys: Any, *arguments: Any, **keywords: Any) -> Any:
+        assumptions.note("calls that other threads make are left out")
+        operator = getattr(torch.ops.c10d, name).default
+        return operator.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *arguments, **keywords)
+
+    library = torch.library.Library("c10d", "IMPL")
+    for name in OPERATORS:
+        library.impl(name, partial(pass_on, name), "BackendSelect", with_keyset=True)
+    return library
 
 
 def install_optimisers() -> None:
@@ -143,7 +175,11 @@ def install_checkpoints(assumptions: Assumptions) -> None:
         done.set_result(None)
         return done
 
-    _replace(torch.save, lambda *_, **__: save_nothing())
+    def save_in_memory(obj: Any, f: Any, *rest: Any, **more: Any) -> None:
+        (save if isinstance(f, io.BytesIO) else save_nothing)(obj, f, *rest, **more)  # as pickle does
+
+    save = torch.save
+    _replace(save, save_in_memory)
     _replace(torch.distributed.checkpoint.save, lambda *_, **__: save_nothing())
     _replace(torch.distributed.checkpoint.async_save, save_nothing_later)
     if importlib.util.find_spec("safetensors"):

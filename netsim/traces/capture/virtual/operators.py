@@ -207,8 +207,7 @@ class VirtualOperators(TorchDispatchMode):
         is_topk, dimension = operator._opname == "topk", named.get("dim", -1 if operator._opname == "topk" else None)
         if dimension is not None and indices.dim():
             values.choose_evenly(indices, dimension if is_topk else -1, arguments[0].shape[dimension])
-            if is_topk:
-                self._assumptions.note_choice()
+            self._assumptions.note_choice()
 
     def _time(
         self,

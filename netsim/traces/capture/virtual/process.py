@@ -93,6 +93,7 @@ def record_virtually(job: Job, script: Callable[[], object], reporter: Reporter)
     frameworks.install_checkpoints(own.assumptions)
     cuda.install(gpu, job.gpu_name, own.timeline)
     _keep_in_backward(devices)
+    _kept = frameworks.notice_other_threads(own.assumptions)
     try:
         with devices, operators:
             script()

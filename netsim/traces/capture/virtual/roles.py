@@ -2,18 +2,20 @@
 
 import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from netsim.support.errors import InputError, RunError
 from netsim.support.progress import task
 from netsim.traces.capture.supervisor import Supervisor
 from netsim.traces.formats.captured import events_in
-from netsim.traces.roles import role_of_each_rank
+from netsim.traces.roles import copies_filling, role_of_each_rank
 
 MAX_ROLES = 64
-_SAME_BYTES = 0.01
+_SAME_BYTES, _SAME_COMPUTE = 0.01, 0.1
 
 
 def run_each_role(supervisor: Supervisor) -> None:
@@ -27,19 +29,20 @@ def run_each_role(supervisor: Supervisor) -> None:
         if not runs.calls(0) and not runs.calls(last):
             return
         roles = {0} if runs.is_one_role() else runs.reached_from_rank_0()
-        if not runs.explains_the_last(roles):
+        if not runs.explain_all(roles):
             if supervisor.ranks > MAX_ROLES:
                 raise RunError(
-                    f"rank {last} makes other calls than the first ranks do, so a few ranks cannot stand for all; "
+                    "its ranks do not all make the calls of the first ones, so a few cannot stand for all; "
                     f"capture at most {MAX_ROLES}, which are then all run, and scale them with `netsim fit`"
                 )
             roles = set(range(supervisor.ranks))
             runs.run(roles)
+    about = {"roles": sorted(roles), "notes": runs.notes_on_the_last(roles)}
     for rank in runs.started - roles:
         supervisor.job.events_of(rank).unlink(missing_ok=True)
     for file in filter(Path.exists, map(supervisor.job.events_of, roles)):
         header, _, events = file.read_text(encoding="utf-8").partition("\n")
-        file.write_text(f"{json.dumps(json.loads(header) | {'roles': sorted(roles)})}\n{events}", encoding="utf-8")
+        file.write_text(f"{json.dumps(json.loads(header) | about)}\n{events}", encoding="utf-8")
 
 
 class _Runs:
@@ -47,6 +50,7 @@ class _Runs:
 
     def __init__(self, supervisor: Supervisor) -> None:
         self.supervisor, self.ranks, self.started = supervisor, supervisor.ranks, set[int]()
+        self._roles: set[int] = set()  # as far as they are known
 
     def run(self, ranks: set[int]) -> None:
         """Run those that have not been, as many at once as there are cores."""
@@ -67,7 +71,7 @@ class _Runs:
             if not report["awaited"] or report["rank"] not in self.supervisor.processes:
                 continue
             (source, is_broadcast), rank = report["awaited"], report["rank"]
-            is_needed = any(each["awaited"] == [rank, False] for each in reports)
+            is_needed = rank in self._roles or any(each["awaited"] == [rank, False] for each in reports)
             if source not in self.started and rank == self.ranks - 1 and not (is_broadcast or is_needed):
                 self.supervisor.stop(rank)
                 self.started.remove(rank)
@@ -103,10 +107,18 @@ class _Runs:
             [(each["op"], len(each["group"]), self._distance(rank, each)) for each in calls[rank]]
             for rank in (one, other)
         ]
-        sizes = [sum(each["bytes"] for each in calls[rank]) for rank in (one, other)]
-        return outlines[0] == outlines[1] and (
-            abs(sizes[0] - sizes[1]) <= _SAME_BYTES * sizes[0] or self.ranks > MAX_ROLES
-        )
+        return outlines[0] == outlines[1] and (self.ranks > MAX_ROLES or self._differ(one, other)[0] <= _SAME_BYTES)
+
+    def _differ(self, one: int, other: int) -> np.ndarray:
+        """Return the shares of the larger by which two ranks' bytes, and their compute, differ."""
+        totals = [
+            [
+                sum(event.get(key, 0) for event in events_in(self.supervisor.job.events_of(rank)))
+                for rank in (one, other)
+            ]
+            for key in ("bytes", "compute_ns")
+        ]
+        return np.ptp(totals, axis=1) / np.max(totals, axis=1).clip(1)
 
     def is_one_role(self) -> bool:
         """Tell whether all ranks can do as rank 0 does, so that each of its sends has a receive."""
@@ -125,18 +137,36 @@ class _Runs:
         """Run and return the ranks that messages join to rank 0, such as one of each pipeline stage."""
         roles, new = set[int](), {0}
         while new:
+            self._roles = roles = roles | new
             self.run(new)
-            roles |= new
             peers = {
                 (rank + (self._distance(rank, each) or 0)) % self.ranks for rank in new for each in self.calls(rank)
             }
             new = peers - roles
         return roles
 
-    def explains_the_last(self, roles: set[int]) -> bool:
-        """Tell whether the roles fill the job, and the last rank, if it has been run, acts as its role does."""
+    def explain_all(self, roles: set[int]) -> bool:
+        """Tell whether copies of the roles and their groups fill the job, and the last rank acts as its role does."""
+        users = defaultdict(list)
+        for place, rank in enumerate(sorted(roles)):
+            for members in {tuple(call["group"]) for call in self.calls(rank) if call["op"] not in ("send", "recv")}:
+                users[members].append(place)
         try:
-            role = role_of_each_rank(sorted(roles), self.ranks)[-1]
+            role = role_of_each_rank(sorted(roles), self.ranks)
+            for members, places in users.items():
+                copies_filling(members, np.flatnonzero(np.isin(role, places)))
         except InputError:
             return False
-        return self.ranks - 1 not in self.started or self._are_alike(sorted(roles)[role], self.ranks - 1)
+        return self.ranks - 1 not in self.started or self._are_alike(sorted(roles)[role[-1]], self.ranks - 1)
+
+    def notes_on_the_last(self, roles: set[int]) -> list[str]:
+        """Say how far the last rank is from the one that stands for it, if that is far."""
+        if (last := self.ranks - 1) not in self.started - roles:
+            return []
+        role = sorted(roles)[role_of_each_rank(sorted(roles), self.ranks)[-1]]
+        shares = zip(("bytes", "compute"), self._differ(role, last), (_SAME_BYTES, _SAME_COMPUTE), strict=True)
+        return [
+            f"rank {role} stands for rank {last} and its like, though the two differ by {share:.0%} in their {name}"
+            for name, share, bound in shares
+            if share > bound
+        ]

@@ -48,7 +48,7 @@ def write(program: Program, path: Path, seven_fields: bool = False) -> list[str]
     if lines.markers:
         losses.append(
             f"{lines.markers:,} empty messages from a task to itself keep overlapped compute, and that at the end; "
-            "a reader must start a task's next record no sooner than such a message"
+            "a reader must start a task's next record no sooner than such a message, and their delays count as compute"
         )
     return losses
 
