@@ -1,18 +1,16 @@
-# Five recorded applications, fitted and scaled to 24 randomly placed ranks, on four networks of 36 endpoints
+# Five captured applications of real size, on 256 to 1,024 H100s, each on two networks of its own size
 name: traffic-study
-workload: {kind: fitted, ranks: 24, batch: 8, placement: random, compute_scale: 0.002}
+workload: {kind: fitted, placement: random_nodes}
 routing: adaptive
-engine: flow
+engine: hybrid
+tolerance: 5%
 cases:
-  fat tree: {topology: {kind: fat_tree, radix: 12, levels: 2, endpoints: 36}}
-  "fat tree 3:1": {topology: {kind: fat_tree, radix: 12, levels: 2, endpoints: 36, oversubscription: 3}}
-  dragonfly: {topology: {kind: dragonfly, endpoints: 36}}
-  "dragonfly 2:1": {topology: {kind: dragonfly, endpoints: 36, oversubscription: 2}}
+  fat tree: {topology: {kind: fat_tree, radix: 64, node: dgx-h100}}
+  "fat tree 3:1": {topology: {kind: fat_tree, radix: 64, node: dgx-h100, oversubscription: 3}}
 sweep:
-  workload.path:
-    - ../workloads/fitted/resnet50_ddp.yaml
-    - ../workloads/fitted/bert_fsdp.yaml
-    - ../workloads/fitted/gpt_tensor_pipeline.yaml
-    - ../workloads/fitted/moe.yaml
-    - ../workloads/fitted/dlrm.yaml
-  seed: [1, 2, 3, 4, 5]
+  "workload.path, topology.endpoints":
+    - [../workloads/fitted/vit_ddp.yaml, 1024]
+    - [../workloads/fitted/llama_fsdp.yaml, 256]
+    - [../workloads/fitted/gpt_pipeline.yaml, 256]
+    - [../workloads/fitted/mixture.yaml, 256]
+    - [../workloads/fitted/recommender.yaml, 256]

@@ -1,0 +1,1973 @@
+format: netsim traffic model
+format_version: 2
+batch: 2
+fitted_to:
+- {ranks: 256, batch: 2, bytes_error: 0.0, calls_error: 0.0, time_error: -0.0047}
+- {ranks: 256, batch: 4, bytes_error: 0.0, calls_error: 0.0, time_error: 0.0067}
+warnings: ['the model was fitted at one rank count, so it takes its outermost groups
+    to grow, and all sizes to stay']
+stages:
+- - {compute: 166.504us, after: [], stream: 1}
+  - {size: 800MiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1]}
+  - {compute: 944.023us, after: [1, 2]}
+  - {compute: 47.567us, after: [3], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 3, 4]}
+  - {compute: 26.916us * batch, after: [3]}
+  - {compute: 230.402us, after: [1, 2, 3, 5, 6]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 9], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 10, 11, 12]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 12, 13, 14]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 18, 19, 20]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 20, 21, 22]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 26, 27, 28]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 28, 29, 30]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 34, 35, 36]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 36, 37, 38]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 42, 43, 44]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 44, 45, 46]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 50, 51, 52]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 52, 53, 54]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 58, 59, 60]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 60, 61, 62]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 66, 67, 68]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 68, 69, 70]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 74, 75, 76]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 76, 77, 78]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 80, 81, 82, 83, 84]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 84, 85, 86]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 80, 81, 86, 88, 89, 90, 91, 92]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 88, 90, 91, 92, 93, 94]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {compute: 307.653us * batch, after: [2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 50]}
+  - {compute: 307.653us * batch, after: [2, 51]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 50]}
+  - {compute: 307.653us * batch, after: [2, 51]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 50]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2, 51]}
+  - {compute: 873.987us * batch, after: [1, 2, 3, 52]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 590.984us, after: [1, 2]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {compute: 934.079us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1540.024us, after: [1, 2]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {compute: 934.079us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1540.024us, after: [1, 2]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {compute: 934.079us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 2484.048us, after: [1, 2]}
+  - {size: 800MiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 359]}
+  - {compute: 122.378us, after: [1, 2], stream: 3}
+  - {compute: 230.402us, after: [2, 3]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 3411.542us, after: [1, 2, 3, 4]}
+  - {compute: 0.000us, after: []}
+- - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: []}
+  - {compute: 47.567us, after: [1], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2]}
+  - {compute: 230.402us, after: [1, 2, 3]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [7], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 7, 8, 9]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 9, 10, 11]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 15, 16, 17]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 17, 18, 19]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 23, 24, 25]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 25, 26, 27]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 31, 32, 33]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 33, 34, 35]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 39, 40, 41]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 41, 42, 43]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 47, 48, 49]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 49, 50, 51]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 55, 56, 57]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 57, 58, 59]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 63, 64, 65]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 65, 66, 67]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 71, 72, 73]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 73, 74, 75]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 79, 80, 81]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 81, 82, 83]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 80, 81, 86, 87, 88, 89]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 88, 89, 90, 91]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 280.737us * batch, after: [1, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 51]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2, 52]}
+  - {compute: 280.737us * batch, after: [1, 3, 53]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 51]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2, 52]}
+  - {compute: 873.987us * batch, after: [1, 2, 3, 53]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 78.882us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 280.737us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 934.079us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 934.079us * batch, after: [1, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1, 51]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2, 52]}
+  - {compute: 934.079us * batch, after: [1, 3, 53]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1, 51]}
+  - {compute: 230.402us, after: [1, 2, 52]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 367]}
+  - {compute: 33.175us, after: [1, 2], stream: 3}
+  - {compute: 230.402us, after: [2, 3]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 2624.023us, after: [1, 2, 3, 4]}
+  - {compute: 0.000us, after: []}
+- - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: []}
+  - {compute: 47.567us, after: [1], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2]}
+  - {compute: 230.402us, after: [1, 2, 3]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [7], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 7, 8, 9]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 9, 10, 11]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 15, 16, 17]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 17, 18, 19]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 23, 24, 25]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 25, 26, 27]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 31, 32, 33]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 33, 34, 35]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 39, 40, 41]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 41, 42, 43]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 47, 48, 49]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 49, 50, 51]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 55, 56, 57]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 57, 58, 59]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 63, 64, 65]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 65, 66, 67]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 71, 72, 73]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 73, 74, 75]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 79, 80, 81]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 81, 82, 83]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 80, 81, 86, 87, 88, 89]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 88, 89, 90, 91]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 280.737us * batch, after: [1, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 51]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2, 52]}
+  - {compute: 873.987us * batch, after: [1, 2, 3, 53]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 78.882us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 280.737us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 934.079us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 280.737us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 39.436us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 934.079us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 934.079us * batch, after: [1, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1, 51]}
+  - {compute: 230.402us, after: [1, 2, 52]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 367]}
+  - {compute: 33.175us, after: [1, 2], stream: 3}
+  - {compute: 230.402us, after: [2, 3]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 2624.023us, after: [1, 2, 3, 4]}
+  - {compute: 0.000us, after: []}
+- - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: []}
+  - {compute: 166.504us, after: [1], stream: 1}
+  - {size: 800MiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2]}
+  - {compute: 944.023us, after: [1, 2, 3]}
+  - {compute: 47.567us, after: [3], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 3, 4, 5]}
+  - {compute: 230.402us, after: [1, 2, 3, 4, 5, 6]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [7, 8], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 7, 8, 9, 10, 11, 12]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 9, 10, 11, 12, 13, 14]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 15, 16, 17, 18, 19, 20]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 17, 18, 19, 20, 21, 22]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 23, 24, 25, 26, 27, 28]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 25, 26, 27, 28, 29, 30]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 31, 32, 33, 34, 35, 36]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 33, 34, 35, 36, 37, 38]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 39, 40, 41, 42, 43, 44]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 41, 42, 43, 44, 45, 46]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 47, 48, 49, 50, 51, 52]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 49, 50, 51, 52, 53, 54]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 55, 56, 57, 58, 59, 60]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 57, 58, 59, 60, 61, 62]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 63, 64, 65, 66, 67, 68]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 65, 66, 67, 68, 69, 70]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 71, 72, 73, 74, 75, 76]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 73, 74, 75, 76, 77, 78]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 79, 80, 81, 82, 83, 84]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 81, 82, 83, 84, 85, 86]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 47.567us, after: [8, 13], stream: 1}
+  - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 80, 81, 86, 87, 88, 89, 90, 91, 92]}
+  - {compute: 39.436us * batch, after: [3, 4]}
+  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 88, 89, 90, 91, 92, 93, 94]}
+  - {compute: 280.737us * batch, after: [1]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 9012.781us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 952.870us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 588.521us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 78.882us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 280.737us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 9426.881us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 280.737us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 9426.881us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: [2]}
+  - {compute: 280.737us * batch, after: [1, 2, 3]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 320.173us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 520.879us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 9426.881us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 622.324us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
+  - {compute: 80.764us * batch, after: [1, 2]}
+  - {size: 32MiB * batch, op: send, peer: -0.25 * ranks, role: pipeline, after: [1]}
+  - {compute: 944.023us, after: [1, 2]}
+  - {size: 800MiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 355]}
+  - {compute: 122.378us, after: [1, 2], stream: 3}
+  - {compute: 230.402us, after: [2, 3]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 230.402us, after: [2, 3, 4]}
+  - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
+  - {compute: 33.175us, after: [1, 2, 3], stream: 3}
+  - {compute: 5294.588us, after: [1, 2, 3, 4]}
+  - {compute: 0.000us, after: []}
