@@ -73,6 +73,30 @@ def topology(
         print(f"{title(name):<30}{value}")
 
 
+def audit(
+    fabric: Annotated[Path, typer.Argument(help="The output of ibnetdiscover, or a CSV or GraphML file.")],
+    as_json: Annotated[bool, typer.Option("--json", help="As JSON.")] = False,
+) -> None:
+    """Find slow or missing links, uneven uplinks, and hosts on the wrong rail in a real fabric."""
+    from netsim.report.tables import text_table
+    from netsim.report.wording import printable
+    from netsim.topology.files import audit as cabling
+    from netsim.topology.files.spec import read_fabric
+
+    with located(fabric), working("auditing"):
+        findings, notes = cabling.audit(read_fabric(fabric))
+    counts = {kind: sum(each.kind == kind for each in findings) for kind in cabling.KINDS}
+    if as_json:
+        print_json({"counts": counts, "findings": [each._asdict() for each in findings], "notes": notes})
+        return
+    print(", ".join(f"{kind}: {count:,}" for kind, count in counts.items()))
+    if findings:
+        print()
+        print_table(text_table(["fault", "at", ""], ([kind, " - ".join(at), detail] for kind, at, detail in findings)))
+    for note in notes:
+        remark(printable(f"note: {note}"))
+
+
 def calibrate(
     topology: Annotated[str, typer.Argument(help="The machine that the tests ran on, with its node.")],
     logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="Saved output of nccl-tests.")],

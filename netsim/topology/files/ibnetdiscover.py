@@ -122,11 +122,11 @@ def read(text: str) -> nx.MultiGraph:
     for here, there, rate in _cables(dump):
         if here not in names or there not in names:
             continue
-        if rate:
-            graph.add_edge(names[here], names[there], bandwidth=RATE.format(rate))
-        else:
-            graph.add_edge(names[here], names[there])
-            unknown += 1
+        cable = {"bandwidth": RATE.format(rate)} if rate else {}
+        if dump.devices[here].kind != "s" and (adapter := _ADAPTER.fullmatch(dump.devices[here].description)):
+            cable["adapter"] = adapter[2]
+        graph.add_edge(names[here], names[there], **cable)
+        unknown += not rate
     if unknown:
         graph.graph["notes"].append(
             f"{unknown:,} links have no known speed in the file, and get the topology's `bandwidth`"

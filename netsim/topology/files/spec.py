@@ -73,8 +73,10 @@ def _format_of(path: Path, text: str) -> Format:
     raise InputError(f"is in none of the formats {', '.join(FORMATS)}; save it as UTF-8 text, or set `format`")
 
 
-def _read(path: Path, format_name: str | None, nics: int, oversubscription: float) -> nx.MultiGraph:
-    """Read a file with the reader of its format."""
+def read_fabric(
+    path: Path, format_name: str | None = None, nics: int = 0, oversubscription: float = 1
+) -> nx.MultiGraph:
+    """Read a file with the reader of its format. The graph's `gives_links` is false if its links were made up."""
     try:
         require_at_most(path.stat().st_size, MAX_BYTES, "bytes", "use a smaller network")
         content = path.read_bytes()
@@ -86,7 +88,9 @@ def _read(path: Path, format_name: str | None, nics: int, oversubscription: floa
     file_format = FORMATS[format_name] if format_name else _format_of(path, text)
     if file_format.gives_links and oversubscription != 1:
         raise InputError("gives its own links, so only a Slurm topology takes `oversubscription`; remove it")
-    return file_format.read(FabricFile(path, content, text, nics, oversubscription))
+    graph = file_format.read(FabricFile(path, content, text, nics, oversubscription))
+    graph.graph["gives_links"] = file_format.gives_links
+    return graph
 
 
 @lru_cache(maxsize=4)
@@ -98,7 +102,7 @@ def _loaded(source: Path | str, format_name: str | None, nics: int, ratio: float
     if isinstance(source, str):
         return _with_ports(graphs.read_graphml(source.encode()), nics)
     with located(f"path: {source}"):
-        return _with_ports(_read(source, format_name, nics, ratio), nics)
+        return _with_ports(read_fabric(source, format_name, nics, ratio), nics)
 
 
 def _with_ports(given: nx.MultiGraph, nics: int) -> nx.MultiGraph:

@@ -1,0 +1,145 @@
+"""Finds the faults in a real fabric's cabling. Nothing says what was intended, so the usual stands for that."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import networkx as nx
+
+from netsim.support.errors import InputError
+from netsim.support.units import RATE
+
+KINDS = ("slow link", "missing link", "uneven uplinks", "missing adapter", "wrong rail")
+_ON_RAILS = 0.75  # a leaf serves one rail if this share of its ports is of one adapter
+
+
+class Finding(NamedTuple):
+    """A Finding is one of the KINDS of fault, with the hosts or switches at which it lies."""
+
+    kind: str
+    where: list[str]
+    detail: str
+
+
+class Audit(NamedTuple):
+    """An Audit has the findings, and notes on what could not be checked."""
+
+    findings: list[Finding]
+    notes: list[str]
+
+
+def audit(graph: nx.MultiGraph) -> Audit:
+    """Check a fabric as its file gives it. Raises InputError if the file gives no links or no hosts."""
+    if not graph.graph["gives_links"]:
+        raise InputError("gives no links, so there is nothing to audit; use the output of ibnetdiscover")
+    hosts: dict[str, list[tuple[str, dict[str, Any]]]] = defaultdict(list)
+    ends = [name for name, kind in graph.nodes(data="kind") if kind == "endpoint"]
+    for name in ends:
+        hosts[graph.nodes[name].get("host", name)] += [cable[1:] for cable in graph.edges(name, data=True)]
+    if not any(hosts.values()):
+        raise InputError("has no host that is joined to a switch; check that the file is whole")
+    tier, notes = _tiers(graph, ends), list(graph.graph.get("notes", []))
+    findings = [*_slow_links(graph, tier), *_missing_links(graph, tier), *_uneven_uplinks(graph, tier)]
+    findings += [*_missing_adapters(hosts), *_wrong_rails(hosts, notes)]
+    if not any("bandwidth" in cable for *_, cable in graph.edges(data=True)):
+        notes.append("the file gives no speeds, so slow links cannot be found")
+    if max(tier.values()) == 1 and len(graph) - len(ends) > 1:
+        notes.append("every switch has hosts, so there are no tiers to compare, and missing links cannot be found")
+    return Audit(findings, notes)
+
+
+def _usual(values: Iterable[Any]) -> Any:
+    """Return the commonest value, and of several the largest, since faults take away."""
+    counts = Counter(values)
+    return max(counts, key=lambda value: (counts[value], value))
+
+
+def _tiers(graph: nx.MultiGraph, ends: list[str]) -> dict[str, int]:
+    """Return each node's tier. A spine with a few hosts stays a spine, and a leaf with none stays a leaf."""
+    switches, hosts = graph.subgraph(set(graph) - set(ends)), Counter(to for _, to in graph.edges(ends))
+    tier = dict.fromkeys(ends, 0)
+    for part in map(switches.subgraph, nx.connected_components(switches)):
+        leaves = {name for name in part if hosts[name]}
+        if leaves and nx.is_bipartite(part):
+            side = max(nx.bipartite.sets(part), key=lambda names: sum(hosts[name] for name in names))
+            neighbourhoods = {frozenset(part[name]) for name in leaves & side}
+            leaves = {name for name in side if hosts[name] or frozenset(part[name]) in neighbourhoods}
+        for height, layer in enumerate(nx.bfs_layers(part, list(leaves)) if leaves else (), start=1):
+            tier |= dict.fromkeys(layer, height)
+    return tier
+
+
+def _uplinks(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[dict[str, Counter[str]]]:
+    """Yield, for each tier below the top, the number of each switch's links to each switch above."""
+    for height in range(1, max(tier.values())):
+        lower = (name for name in graph if tier.get(name) == height)
+        yield {name: Counter(to for _, to in graph.edges(name) if tier[to] > height) for name in lower}
+
+
+def _slow_links(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]:
+    by_tiers = defaultdict(list)
+    for one, other, bandwidth in graph.edges(data="bandwidth"):
+        if bandwidth:
+            by_tiers[frozenset([tier.get(one), tier.get(other)])].append((RATE.parse(bandwidth), one, other))
+    for links in by_tiers.values():
+        usual = _usual(rate for rate, *_ in links)
+        for rate, *where in (link for link in links if link[0] < usual):
+            yield Finding("slow link", where, f"runs at {rate / 1e9:g} Gb/s, and its like at {usual / 1e9:g}")
+
+
+def _missing_links(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]:
+    for uplinks in _uplinks(graph, tier):
+        patterns = Counter(frozenset(own.items()) for own in uplinks.values())
+        for name, own in uplinks.items():
+            # Its like are the switches that reach most of the same ones above, as those of a pod do.
+            alike = [each for each in patterns if 2 * len(own.keys() & dict(each).keys()) > len(own)]
+            usual = dict(max(alike, key=lambda each: (patterns[each], sum(dict(each).values())), default=()))
+            for above, count in sorted(usual.items()):
+                if own[above] < count:
+                    yield Finding("missing link", [name, above], f"has {own[above]} of the usual {count} links")
+
+
+def _uneven_uplinks(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]:
+    for uplinks in _uplinks(graph, tier):
+        usual = _usual(own.total() for own in uplinks.values())
+        for name, own in uplinks.items():
+            if own.total() != usual:
+                yield Finding("uneven uplinks", [name], f"has {own.total()} uplinks, and most of its tier {usual}")
+            elif own and (fewest := min(own.values())) + 1 < max(own.values()):
+                detail = f"has from {fewest} to {max(own.values())} links to each switch above"
+                yield Finding("uneven uplinks", [name], detail)
+
+
+def _named(hosts: dict[str, list]) -> dict[str, list]:
+    """Leave out the adapters that a dump could not put to any host, if it could others."""
+    named = {host: ports for host, ports in hosts.items() if any("adapter" in cable for _, cable in ports)}
+    return named or hosts
+
+
+def _missing_adapters(hosts: dict[str, list]) -> Iterator[Finding]:
+    usual = _usual(map(len, _named(hosts).values()))
+    for host, ports in _named(hosts).items():
+        if len(ports) < usual:
+            yield Finding("missing adapter", [host], f"has {len(ports)} of the usual {usual} links")
+
+
+def _wrong_rails(hosts: dict[str, list], notes: list[str]) -> Iterator[Finding]:
+    """A host's adapters are told apart by their names, or else by their order. Names are mapped to that order."""
+    usual, orders = _usual(map(len, _named(hosts).values())), defaultdict(list)
+    whole = (ports for ports in hosts.values() if len(ports) == usual)
+    for order, (_, cable) in itertools.chain.from_iterable(map(enumerate, whole)):
+        orders[cable.get("adapter")].append(order)
+    on_leaf = defaultdict(list)
+    for host, ports in hosts.items():
+        for order, (leaf, cable) in enumerate(ports):
+            if len(ports) == usual or cable.get("adapter", "") in orders:
+                rail = order if len(ports) == usual else _usual(orders[cable["adapter"]])
+                on_leaf[leaf].append((rail, host, cable.get("adapter", f"link {order}")))
+    rail_of = {leaf: _usual(rail for rail, *_ in ports) for leaf, ports in on_leaf.items()}
+    astray = [(leaf, *port) for leaf, ports in on_leaf.items() for port in ports if port[0] != rail_of[leaf]]
+    if usual < 2 or len(astray) > (1 - _ON_RAILS) * sum(map(len, on_leaf.values())):
+        notes.append("the fabric is not cabled in rails, so no host can be on the wrong one")
+        return
+    for leaf, rail, host, adapter in astray:
+        yield Finding("wrong rail", [host, leaf], f"{adapter} belongs on rail {rail}, and this is rail {rail_of[leaf]}")
