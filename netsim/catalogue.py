@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, ValidationInfo
 
 from netsim.support import fingerprint
 from netsim.support.errors import InputError, suggest
-from netsim.support.settings import is_number
+from netsim.support.settings import is_number, taking
 from netsim.support.yamlfile import as_typed, read_mapping
 
 # The settings that may be given by name, and where those names are.
@@ -110,4 +110,4 @@ def named(key: str) -> BeforeValidator:
         is_name = isinstance(given, str | Path) or is_number(given)  # such as a year
         return read(key, as_typed(given), info.context or Path()) if is_name else given
 
-    return BeforeValidator(validate)
+    return taking(validate, section=key)

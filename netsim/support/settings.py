@@ -1,7 +1,7 @@
 """What every section of an experiment file shares: strict keys, quantities, and errors that name the key."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -111,9 +111,19 @@ def _as_number(given: Any) -> Any:
 Share = Annotated[float, BeforeValidator(_as_number)]  # which may be written as 0.125, 12.5% or 1/8
 
 
+# What the functions of some validators take, for the JSON Schema.
+WRITTEN_AS: dict[Any, dict[str, Any]] = {each.parse: {"dimension": each} for each in (TIME, SIZE, RATE)}
+
+
+def taking(function: Callable[..., Any], **forms: Any) -> BeforeValidator:
+    """Return a validator, and note the `names`, the `kinds` or the catalogue's `section` that it takes."""
+    WRITTEN_AS[function] = forms
+    return BeforeValidator(function)
+
+
 def one_of(names: Collection[str]) -> BeforeValidator:
     """Return a validator that accepts any spelling of one of these names."""
-    return BeforeValidator(lambda given: choose(given, names))
+    return taking(lambda given: choose(given, names), names=names)
 
 
 def by_kind(kinds: Mapping[str, type[Settings]]) -> BeforeValidator:
@@ -136,7 +146,7 @@ def by_kind(kinds: Mapping[str, type[Settings]]) -> BeforeValidator:
             raise KeyProblem("kind", str(error)) from None
         return kinds[kind].model_validate({**given, "kind": kind}, context=info.context)
 
-    return BeforeValidator(validate)
+    return taking(validate, kinds=kinds)
 
 
 def existing_path(given: object, info: ValidationInfo) -> Path:
@@ -177,8 +187,8 @@ Time = Annotated[int, BeforeValidator(TIME.parse), PlainSerializer(TIME.format)]
 Size = Annotated[int, BeforeValidator(SIZE.parse), PlainSerializer(SIZE.format)]
 Rate = Annotated[int, BeforeValidator(RATE.parse), PlainSerializer(RATE.format)]
 Ratio = Annotated[float, Field(gt=0, le=1e6), BeforeValidator(parse_ratio)]
-Count = Annotated[int, Field(ge=1, le=2**40), BeforeValidator(_not_boolean)]
-Index = Annotated[int, Field(ge=0, le=2**62), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(ge=1, le=2**40), taking(_not_boolean)]
+Index = Annotated[int, Field(ge=0, le=2**62), taking(_not_boolean)]
 InputPath = Annotated[Path, BeforeValidator(existing_path)]
 Name = Annotated[str, BeforeValidator(_as_text)]
 Label = Annotated[Name, AfterValidator(_fit_for_a_metric)]
