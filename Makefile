@@ -5,7 +5,8 @@ BIN := .venv/bin
 
 demo: .venv/.runtime
 	$(BIN)/netsim run fat-tree-vs-dragonfly -o results/fat-tree-vs-dragonfly.h5
-	$(BIN)/netsim run ddp-replay -o results/ddp-replay.h5
+	$(BIN)/netsim run experts-on-a-dragonfly -o results/experts-on-a-dragonfly.h5
+	$(BIN)/netsim report results/experts-on-a-dragonfly.h5
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto -q

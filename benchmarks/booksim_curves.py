@@ -12,7 +12,7 @@ from booksim_cases import CYCLE_S, SATURATION_TOLERANCES, curves, point_on_curve
 from matplotlib.figure import Figure
 
 import netsim
-from netsim.report.charts import STYLE
+from netsim.report.style import STYLE
 
 BOOKSIM_COLOUR, NETSIM_COLOUR = "#D55E00", "#0072B2"
 LATENCY_TOLERANCE = 0.05

@@ -116,6 +116,22 @@ def refused(folder):
     loader = workload("loader", batch=10**6, batch_time="1s", data={"files": 10**9, "sample_size": "1MB"})
     yield "Storage requests, loader", "20,000,000", {"topology": SERVERS} | loader
     yield "Packets", "100,000,000,000", workload("messages", messages=[MESSAGE | {"size": "500TB"}])
+    yield "Endpoints, over planes", "262,144", topology("fat_tree", endpoints=131_072, planes=4)
+    sites = {"count": 64, "distance_km": 1, "links": 10**6}
+    yield (
+        "Long links",
+        "2,000,000",
+        topology("fat_tree", endpoints=1024, sites=sites, radix=8) | {"faults": {"links": [["a", "b"]]}},
+    )
+    exchange = {"kind": "collective", "op": "all_to_all", "size": "1MiB", "ranks": 8192}
+    yield "Pairs of ranks, in an excerpt", "pairs", wide | workload("excerpt", workload=exchange)
+    yield (
+        "Pairs of ranks, on hybrid",
+        "pairs|packets",
+        wide | {"workload": exchange, "engine": "hybrid", "technology": "roce"},
+    )
+    yield "Traffic classes", "16", {"classes": {f"class{number}": {} for number in range(17)}}
+    yield "Size of a plot", "40", {"plots": {"size": [1000, 1000]}}
     yield "Packet size", "packet_size", {"packet_size": 2**20 + 1}
     yield "Link latency", "latency", {"topology.latency": "2s"}
     yield "Simulated time, stated", "limit", workload("synthetic", duration="1201h")

@@ -165,15 +165,16 @@ STUDIES = {
         "storage_read_bytes",
     ),
     "traffic-study": Study(
-        "dragonfly",
+        "fat tree 3:1",
         "ranks",
-        24,
+        16,
         lambda n: {
-            "topology.endpoints": n * 3 // 2,
-            "workload.ranks": n,
-            "workload.path": str(catalogue.ROOT / "workloads/fitted/resnet50_ddp.yaml"),
+            "topology.endpoints": n,
+            "topology.radix": 32,
+            "workload.path": str(catalogue.ROOT / "workloads/fitted/llama_fsdp.yaml"),
         },
     ),
+    "experts-on-a-dragonfly": Study("dragonfly", "layers", 1, lambda n: {"workload.model.layers": n}),
 }
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from netsim.cli.output import PlotFormat, print_json, print_table, remark, require_suffix, working, write_file
+from netsim.cli.output import print_json, print_table, remark, require_suffix, working, write_file
 from netsim.support.errors import InputError, located
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ ResultsFile = Annotated[Path, typer.Argument(metavar="RESULTS.h5", help="A file 
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The results file. [default: NAME.h5]")]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Parallel runs. [default: all cores]")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+OwnPlotFormat = Annotated[str | None, typer.Option("--format", help="Of the plots: png, svg or pdf. [default: png]")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key; in run, sweep.KEY=[...] sweeps it."),
@@ -35,17 +36,17 @@ def run(
     scheduler: Scheduler = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the experiment and list its runs.")] = False,
     plots: Annotated[bool, typer.Option(help="Plot several runs or a series, beside the results.")] = True,
-    file_format: PlotFormat = "png",
+    file_format: OwnPlotFormat = None,
 ) -> None:
     """Run what is missing from an experiment, then show and plot its results."""
     from netsim.experiment.execution.plan import make_plan
     from netsim.experiment.execution.runner import execute
     from netsim.report.wording import plot_format
 
-    file_format = plot_format(file_format)
+    file_format = file_format and plot_format(file_format)
     with working():
         plan = make_plan(experiment, parse_overrides(settings))
-    output = output or results_file_for(plan)
+    output = output or results_file_for(plan.name)
     if dry_run:
         _list_runs(plan, output)
         return
@@ -54,20 +55,22 @@ def run(
     _print_summary(results)
     remark(f"results: {output}")
     # One run would give one bare bar, and Matplotlib takes longer to load than a small run to finish.
-    if plots and (len(plan.runs) > 1 or plan.runs[0].spec.sample_interval or _plots_beside(output).exists()):
+    if plots and (
+        len(plan.runs) > 1 or plan.plots or plan.runs[0].spec.sample_interval or _plots_beside(output).exists()
+    ):
         from netsim.report.plots import save_plots
 
         try:
-            remark("plots: " + " ".join(map(str, save_plots(results, _plots_beside(output), file_format))))
+            remark("plots: " + " ".join(map(str, save_plots(results, _plots_beside(output), format=file_format))))
         except InputError as error:
             remark(f"no plots: {error}")
     if (results.table["status"] != "ok").any():
         raise typer.Exit(1)
 
 
-def results_file_for(plan: "Plan") -> Path:
+def results_file_for(name: str) -> Path:
     """Name the results after the experiment, as far as a file's name allows."""
-    stem = re.sub(r"[^\w.-]+", "-", plan.name).strip(".-")[:100]
+    stem = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100]
     return Path(f"{stem or 'results'}.h5")
 
 
@@ -114,7 +117,10 @@ def _list_runs(plan: "Plan", output: Path) -> None:
 
 def _print_summary(results: "Results") -> None:
     from netsim.report import tables
+    from netsim.report.wording import printable
 
+    if results.description:
+        print(printable(results.description), end="\n\n")
     print_table(tables.summary_table(results))
     for table in filter(None, [tables.reasons_table(results), tables.networks_table(results)]):
         print()
@@ -143,6 +149,12 @@ def show(
         print_json(results.records())
     elif as_csv:
         print(tables.as_csv(results), end="")
+    elif results.design:
+        from netsim.report.design import candidates_table
+        from netsim.report.wording import printable
+
+        print(printable(results.description), end="\n\n")
+        print_table(candidates_table(results.design))
     else:
         _print_summary(results)
 
@@ -153,13 +165,31 @@ def plot(
     x: Annotated[str | None, typer.Option("--x", metavar="KEY", help="The setting on the x axis.")] = None,
     y: Annotated[str | None, typer.Option("--y", metavar="METRIC", help="Plot only this metric.")] = None,
     by: Annotated[str | None, typer.Option("--by", metavar="KEY", help="The setting that gives the colours.")] = None,
-    file_format: PlotFormat = "png",
+    panels: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The setting that gives the panels, or none.")
+    ] = None,
+    xscale: Annotated[str | None, typer.Option(help="linear or log.")] = None,
+    yscale: Annotated[str | None, typer.Option(help="linear or log, for the metric.")] = None,
+    ylim: Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="For the metric, in the axis's unit.")] = None,
+    size: Annotated[str | None, typer.Option(help="column, page, or inches, as in 3.4 or 3.4x2.")] = None,
+    title: Annotated[str | None, typer.Option(help="A title above the plot.")] = None,
+    file_format: OwnPlotFormat = None,
 ) -> None:
     """Plot stored results."""
     from netsim.experiment.results.results import load
     from netsim.report.plots import save_plots
+    from netsim.report.wording import plot_format
 
-    for path in save_plots(load(results_file), output or _plots_beside(results_file), file_format, x, y, by):
+    what = {
+        "x": x,
+        "y": y,
+        "by": by,
+        "panels": panels,
+        "title": title,
+        "format": file_format and plot_format(file_format),
+    }
+    how = {"xscale": xscale, "yscale": yscale, "ylim": ylim, "size": size}
+    for path in save_plots(load(results_file), output or _plots_beside(results_file), **what, **how):
         print(path)
 
 
@@ -195,3 +225,15 @@ def timeline(
     if (shown := operations["rank"].nunique()) < (records[run].get("ranks") or 0):
         remark(f"it shows {shown:,} of {records[run]['ranks']:,} ranks")
     print(output)
+
+
+def schema(
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="NAME.json. [default: print it]")] = None,
+) -> None:
+    """Write a JSON Schema of experiments, with which editors complete and check their YAML."""
+    from netsim.experiment.spec.schema import experiment_schema
+
+    if output:
+        write_file(output, json.dumps(experiment_schema(), indent=1), (".json",))
+    else:
+        print_json(experiment_schema())

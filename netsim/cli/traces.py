@@ -41,7 +41,7 @@ def analyze(
     """Describe the traffic in traces, or the file accesses in Darshan logs, and compare them."""
     from netsim.experiment.studies.sources import analysis_of
     from netsim.report import traffic
-    from netsim.report.comparison import comparison_table, save_comparison
+    from netsim.report.patterns import comparison_table, save_comparison
     from netsim.report.wording import plot_format, printable
     from netsim.traces.analysis.comparison import compare
 

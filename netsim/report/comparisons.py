@@ -1,14 +1,18 @@
 """Figures that set networks side by side: where the time goes, what they cost, and what that buys."""
 
-import textwrap
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from netsim.report.charts import COLOURS
+from netsim.experiment.results.results import INTERVAL
+from netsim.experiment.spec.plots import WIDTHS
 from netsim.report.finding import Comparison
-from netsim.report.wording import best_unit, title
+from netsim.report.labels import label_points, legend_below, thin_ticks, wrapped
+from netsim.report.marks import height_of_rows, name_rows
+from netsim.report.style import MARKERS, look
+from netsim.report.wording import axis_title, best_unit, title
 from netsim.support.metrics import describe
 
 MAX_BARS = 60
@@ -16,23 +20,34 @@ _TIME_PARTS = ["compute_s", "pipeline_bubble_s", "exposed_communication_s", "sta
 _COST_PARTS = ["nics_cost_usd", "switches_cost_usd", "cables_cost_usd"]
 
 
-def _stacked(entries: pd.DataFrame, parts: list[str], label: str) -> Figure | None:
+class Dot(NamedTuple):
+    """A Dot is a network in a figure of what money buys."""
+
+    cost: float
+    score: float
+    number: int | None  # by which a table or a caption names it
+    kind: str = ""  # gives its marker
+    error: float = 0
+    is_chosen: bool = False
+
+
+def stacked(entries: pd.DataFrame, parts: list[str], label: str) -> Figure | None:
     """Draw a bar for each entry, stacked from these metrics. Return None if all are missing or zero."""
     parts = [part for part in parts if part in entries and entries[part].fillna(0).any()]
     if not parts:
         return None
     entries = entries.head(MAX_BARS)
-    figure = Figure(figsize=(7.5, 1.2 + 0.22 * len(entries)), layout="constrained")
-    panel, amounts = figure.subplots(), entries[parts].fillna(0)
+    names, amounts = [wrapped(name, 2.6) for name in entries["name"]], entries[parts].fillna(0)
+    figure = Figure(figsize=(WIDTHS["page"], height_of_rows(names)), layout="constrained")
     scale, unit = best_unit(describe(parts[0]).unit, amounts.sum(axis=1).max())
-    rows, left = np.arange(len(entries)), np.zeros(len(entries))
-    for part, colour in zip(parts, COLOURS, strict=False):
-        panel.barh(rows, amounts[part] / scale, 0.7, left, color=colour, label=title(part).removesuffix(" cost"))
-        left = left + amounts[part].to_numpy() / scale
-    panel.set_yticks(rows, [textwrap.shorten(name, 50) for name in entries["name"]])
-    panel.set(xlabel=f"{label} ({unit})", ylim=(len(rows) - 0.4, -0.6))
-    panel.grid(False, axis="y")
-    figure.legend(loc="outside upper center", ncols=len(parts))
+    panel, left, handles = figure.subplots(), np.zeros(len(entries)), {}
+    for number, part in enumerate(parts):
+        own = amounts[part].to_numpy() / scale
+        handles[title(part).removesuffix(" cost")] = panel.barh(range(len(own)), own, 0.7, left, **look(number).bar)
+        left = left + own
+    name_rows(panel, names)
+    panel.set_xlabel(axis_title(label, unit))
+    legend_below(figure, handles)
     return figure
 
 
@@ -41,39 +56,56 @@ def time_breakdown(comparison: Comparison) -> Figure | None:
     entries = comparison.entries
     if "stall_network_s" in entries and comparison.metric == "completion_time_s":
         entries = entries.assign(exposed_communication_s=0.0)  # in a stream or a replay it is part of the stall
-    return _stacked(entries, _TIME_PARTS, "Time")
+    return stacked(entries, _TIME_PARTS, "Time")
 
 
 def cost_breakdown(comparison: Comparison) -> Figure | None:
     """Draw what each network's NICs, switches and cables cost, or return None if all are free."""
-    return _stacked(
+    return stacked(
         comparison.entries.drop_duplicates(["case", "cost_usd"]).sort_values("cost_usd"), _COST_PARTS, "Cost"
     )
 
 
-def cost_against_score(comparison: Comparison) -> Figure | None:
-    """Draw each network's score against its cost, or return None if all cost the same.
-
-    The networks that nothing cheaper matches are joined and named.
-    """
+def cost_against_score(comparison: Comparison) -> tuple[Figure, str] | None:
+    """Draw each network's score against its cost, and give the key to its numbers; or None if all cost the same."""
     entries = comparison.entries.sort_values("cost_usd", kind="stable")
     if entries["cost_usd"].nunique() < 2:
         return None
-    x_scale, x_unit = best_unit("USD", entries["cost_usd"].max())
-    y_scale, y_unit = best_unit(describe(comparison.metric).unit, entries["score"].max())
-    x, y = entries["cost_usd"] / x_scale, entries["score"] / y_scale
-    lower_is_better = -y if describe(comparison.metric).better == "higher" else y
-    on_front = lower_is_better < lower_is_better.cummin().shift(fill_value=np.inf)
-    figure = Figure(figsize=(7.5, 3.8), layout="constrained")
-    panel = figure.subplots()
-    panel.scatter(x[~on_front], y[~on_front], 16, "#999999")
-    panel.step(x[on_front], y[on_front], where="post", color=COLOURS[0], linewidth=0.8)
-    for number, (name, *point) in enumerate(
-        zip(entries["name"][on_front], x[on_front], y[on_front], strict=True), start=1
-    ):
-        panel.plot(*point, "o", color=COLOURS[0], markersize=10, label=f"{number}  {textwrap.shorten(name, 40)}")
-        panel.annotate(str(number), tuple(point), ha="center", va="center", color="white", size=7)
-    figure.legend(loc="outside right upper", handlelength=0, markerscale=0)
-    y_title = title(comparison.metric).capitalize()
-    panel.set(xlabel=f"Cost ({x_unit})", ylabel=f"{y_title} ({y_unit})" if y_unit else y_title)
+    on_front = _on_front(entries["score"].to_numpy(), comparison.metric)
+    numbers = np.cumsum(on_front) * on_front
+    errors = entries[comparison.metric + INTERVAL].fillna(0)
+    rows = zip(entries["cost_usd"], entries["score"], numbers.tolist(), errors, strict=True)
+    dots = [Dot(cost, score, number or None, error=error) for cost, score, number, error in rows]
+    key = "; ".join(f"{number}: {name}" for number, name in enumerate(entries["name"][on_front], start=1))
+    return cost_figure(dots, "cost_usd", comparison.metric), key
+
+
+def _on_front(scores: np.ndarray, metric: str) -> np.ndarray:
+    """Mark, among scores from the cheapest network on, those that none before matches."""
+    lower_is_better = -scores if describe(metric).better == "higher" else scores
+    return lower_is_better < np.minimum.accumulate([np.inf, *lower_is_better[:-1]])
+
+
+def cost_figure(dots: list[Dot], price: str, metric: str) -> Figure:
+    """Draw a metric against cost or power, with a line along the Pareto front."""
+    dots = sorted(dots, key=lambda each: (each.cost, each.score))
+    x_scale, x_unit = best_unit(describe(price).unit, dots[-1].cost)
+    y_scale, y_unit = best_unit(describe(metric).unit, max(each.score for each in dots))
+    points, errors = np.array([each[:2] for each in dots]) / (x_scale, y_scale), np.array([e.error for e in dots])
+    figure = Figure(figsize=(WIDTHS["page"], 2.9), layout="constrained")
+    panel, handles = figure.subplots(), dict[str, Any]()
+    front = points[_on_front(points[:, 1], metric)]
+    (handles["Pareto front"],) = panel.step(*front.T, where="post", color="#777777", linewidth=0.8)
+    for number, kind in enumerate(sorted({each.kind for each in dots})):
+        own, colour = np.array([each.kind == kind for each in dots]), look(number).line["color"]
+        style: Any = {"fmt": MARKERS[number], "color": colour, "markersize": 4, "linewidth": 0.7}
+        handles[kind or "network"] = panel.errorbar(points[own, 0], points[own, 1], errors[own] / y_scale, **style)[0]
+    for point in points[[each.is_chosen for each in dots]]:
+        (handles["recommended"],) = panel.plot(*point, "o", color="#D55E00", markersize=11, markerfacecolor="none")
+    panel.set(xlabel=axis_title(title(price), x_unit), ylabel=axis_title(title(metric), y_unit))
+    panel.margins(0.06, 0.12)
+    legend_below(figure, handles)
+    thin_ticks(figure)
+    numbered = [(tuple(point), str(each.number)) for point, each in zip(points, dots, strict=True) if each.number]
+    label_points(panel, [point for point, _ in numbered], [text for _, text in numbered], points)
     return figure

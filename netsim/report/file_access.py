@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from netsim.report.charts import COLOURS
+from netsim.report.style import COLOURS
 from netsim.report.wording import best_unit, in_units
 from netsim.support.units import SIZE
 
@@ -48,9 +48,23 @@ def draw(figure: Figure, analysis: dict[str, Any]) -> None:
     bins = len(rates["read"])
     scale, unit = best_unit("B/s", max(map(max, rates.values())) * bins / io["duration_s"])
     for (word, colour), calls, shift in zip(_COLOURS.items(), ("reads", "writes"), (-0.2, 0.2), strict=True):
-        sizes.bar(position + shift, [each[calls] for each in io["sizes"]], 0.4, color=colour, label=word)
+        sizes.bar(
+            position + shift,
+            [each[calls] for each in io["sizes"]],
+            0.4,
+            color=colour,
+            label=word,
+            hatch="////" * (shift > 0),
+            edgecolor="white",
+        )
         edges = np.linspace(0, io["duration_s"], bins + 1)
-        over_time.stairs(rates[word] * bins / io["duration_s"] / scale, edges, color=colour, linewidth=1.3)
+        over_time.stairs(
+            rates[word] * bins / io["duration_s"] / scale,
+            edges,
+            color=colour,
+            linewidth=1.3,
+            linestyle="--" if shift > 0 else "-",
+        )
     sizes.set_xticks(position, [SIZE.format(each["from_bytes"]) for each in io["sizes"]])
     sizes.set(title="Sizes, from the label up", ylabel="Calls")
     sizes.legend()

@@ -6,8 +6,7 @@ import pandas as pd
 
 from netsim.experiment.results.results import Results
 from netsim.experiment.spec.sweep import DEFAULT_CASE
-from netsim.report.charts import setting_in_words
-from netsim.report.wording import printable, quantity, title
+from netsim.report.wording import printable, quantity, setting_in_words, title
 from netsim.support.metrics import describe
 
 _CLOSE = 0.05

@@ -13,44 +13,42 @@ from matplotlib.figure import Figure
 
 from netsim import __version__
 from netsim.experiment.results.results import Results, label
-from netsim.report import comparisons, tables
-from netsim.report.charts import draw, styled
+from netsim.experiment.spec.plots import PlotSettings, plots_in
+from netsim.program.breakdown import DIMENSIONS
+from netsim.report import comparisons, design, tables
+from netsim.report.charts import draw
 from netsim.report.drawing import draw_network
 from netsim.report.finding import Comparison, comparisons_in, findings, name_of
 from netsim.report.plots import plan_charts
 from netsim.report.series import series_figures
+from netsim.report.style import styled
 from netsim.report.wording import printable, quantity, title
 from netsim.support.errors import InputError
 from netsim.support.units import magnitude
 from netsim.topology.fabric import BESIDE_THE_NETWORK
 
 MAX_ROWS = 2000
-_MOST_CASES = 12
 _MOST_FIGURES = 4  # of one kind
 _BEFORE_THE_SUMMARY = ("status", "saturated", "cost_usd", "power_w")
 _AFTER_IT = ("exposed_communication_s", "endpoints", "switches", "links", "radix", "buffer_per_port_bytes", "engine")
+
+
+Captioned = tuple[Figure, str]
 
 
 class Picture(NamedTuple):
     """A Picture is a figure as the page embeds it, with its caption."""
 
     caption: str
-    png: str  # in base 64
+    svg: str  # in base 64, so that nothing in it can run
+    inches: float
 
 
 def page(results: Results) -> str:
-    """Return the HTML of a report: findings, figures, a table of the runs, and the settings to repeat them."""
-    found, records = comparisons_in(results), results.records()
+    """Return the HTML of a report: the answer, figures, a table of the runs, and the settings to repeat them."""
+    records = results.records()
     with styled():
-        sections = {
-            "Curves": list(_curves(results)) if found else [],
-            "Over time": [
-                _picture(figure, name.replace("-", " ").capitalize()) for name, figure in series_figures(results)
-            ],
-            "Where the time goes": _pictures(comparisons.time_breakdown, found),
-            "Cost": _pictures(comparisons.cost_against_score, found) + _pictures(comparisons.cost_breakdown, found[:1]),
-            "Link load": _drawings(results, found) if found else [],
-        }
+        sections = {heading: [_picture(*each) for each in own] for heading, own in figures_by_section(results).items()}
     keys = ["case", *results.swept_keys]
     metrics = [*_BEFORE_THE_SUMMARY, *tables.summary_metrics(records[0]), *_AFTER_IT]
     columns = keys + [key for key in metrics if key not in keys and any(each.get(key) is not None for each in records)]
@@ -58,8 +56,9 @@ def page(results: Results) -> str:
     return templates.get_template("page.html").render(
         name=printable(results.name),
         description=printable(results.description),
-        findings=findings(results, found),
-        notes=tables.notes(results),
+        findings=[] if results.design else findings(results, comparisons_in(results)),
+        notes=[] if results.design else tables.notes(results),
+        design=results.design and _about_design(results, results.design),
         sections={heading: pictures for heading, pictures in sections.items() if pictures},
         headings=[printable(title(key)) for key in columns],
         rows=[[_cell(key, record[key], key in keys) for key in columns] for record in records[:MAX_ROWS]],
@@ -69,30 +68,81 @@ def page(results: Results) -> str:
     )
 
 
+def figures_by_section(results: Results) -> dict[str, list[Captioned]]:
+    """Return the page's figures. Call it within `styled()`."""
+    if results.design:
+        return _design_figures(results, results.design)
+    found = comparisons_in(results)
+    costs = ((comparisons.cost_against_score(each), each.heading) for each in found[:_MOST_FIGURES])
+    return {
+        "Results": list(_curves(results)) if found else [],
+        "Over time": [(figure, _caption(name)) for name, figure in series_figures(results, PlotSettings())],
+        "Where the time goes": _each(comparisons.time_breakdown, found),
+        "Cost": [(own[0], ". ".join(filter(None, [heading, own[1]]))) for own, heading in costs if own]
+        + _each(comparisons.cost_breakdown, found[:1]),
+        "Link load": _drawings(results, found) if found else [],
+    }
+
+
+def _design_figures(results: Results, found: design.Design) -> dict[str, list[Captioned]]:
+    rows = {each["name"]: results.table.index[results.table["run"] == each["run"]][0] for each in found["workloads"]}
+    parts = ["compute_s", "pipeline_bubble_s", *(f"exposed_{name}_s" for name in DIMENSIONS)]
+    entries = results.table.loc[list(rows.values())].assign(name=list(rows))
+    parts = parts if any(name in entries for name in parts[2:]) else ["compute_s", "exposed_communication_s"]
+    links = {name: _loads(results, row) for name, row in list(rows.items())[:_MOST_FIGURES]}
+    busiest = max(each["load"].max() for each in links.values())
+    mean = "the geometric mean of the workloads' times, for the candidates within twice the best"
+    return {
+        "Cost": [(design.front_figure(found), f"Cost against {mean}. The numbers are those of the table.")],
+        "Power": [(design.front_figure(found, "power_w"), f"Power against {mean}.")],
+        "The network": [(draw_network(own, busiest), f"Under {name}") for name, own in links.items()],
+        "The bottleneck": [(figure, "") for figure in [comparisons.stacked(entries, parts, "time")] if figure],
+    }
+
+
+def _about_design(results: Results, found: design.Design) -> dict[str, Any]:
+    shortlist, records = design.shortlist(found), {each["run"]: each for each in results.records()}
+    return found | {
+        "shortlist": design.candidate_rows(found, shortlist),
+        "others": design.candidate_rows(found, [each for each in found["candidates"] if each not in shortlist]),
+        "bill": design.bill_rows(found),
+        "experiment": design.experiment_text(found),
+        "bottlenecks": [design.bottleneck(each["name"], records[each["run"]]) for each in found["workloads"]],
+    }
+
+
 def _picture(figure: Figure, caption: str) -> Picture:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=130)
-    return Picture(printable(caption), base64.b64encode(image.getvalue()).decode())
+    figure.savefig(image, format="svg", dpi=200)
+    return Picture(printable(caption), base64.b64encode(image.getvalue()).decode(), figure.get_figwidth())
 
 
-def _pictures(drawing: Any, found: list[Comparison]) -> list[Picture]:
-    figures = ((drawing(comparison), comparison.heading) for comparison in found[:_MOST_FIGURES])
-    return [_picture(figure, heading) for figure, heading in figures if figure]
+def _each(drawing: Any, found: list[Comparison]) -> list[Captioned]:
+    return [(figure, each.heading) for each in found[:_MOST_FIGURES] if (figure := drawing(each))]
 
 
-def _curves(results: Results) -> Iterator[Picture]:
-    summary, charts = plan_charts(results)
-    for name, chart in charts.items():
-        # With too many cases for a plot, the bars below show them.
+def _caption(name: str) -> str:
+    caption = name.replace("-", " ").replace("_", " ").capitalize().replace("Gpu", "GPU")
+    return f"{caption}. An arrow marks saturation" if name == "latency" else caption
+
+
+def _curves(results: Results) -> Iterator[Captioned]:
+    for settings in plots_in(results.plots):
+        # The table has what is too much for a plot.
         with suppress(InputError):
-            if chart and len(summary) > 1 and summary["case"].nunique() <= _MOST_CASES and name != "busiest-links":
-                caption = name.replace("-", " ").capitalize().replace("Gpu", "GPU")
-                if name == "latency":
-                    caption += ". An arrow marks saturation"
-                yield _picture(draw(summary, chart), caption)
+            summary, charts = plan_charts(results, settings)
+            for name, chart in charts.items():
+                if chart and len(summary) > 1 and name != "busiest-links":
+                    yield draw(summary, chart), _caption(chart.y_title if settings.y else name)
 
 
-def _drawings(results: Results, found: list[Comparison]) -> list[Picture]:
+def _loads(results: Results, row: int) -> pd.DataFrame:
+    links = results.links(row)
+    links = links[~links["link_class"].isin(BESIDE_THE_NETWORK)]
+    return links.assign(load=links["busy_s"] / max(results.table["link_time_s"][row], 1e-300))
+
+
+def _drawings(results: Results, found: list[Comparison]) -> list[Captioned]:
     """Draw the load on the links of a few networks, all on one scale.
 
     They are shown under the workload that sets them furthest apart: first the best value, and then from the best down.
@@ -108,11 +158,9 @@ def _drawings(results: Results, found: list[Comparison]) -> list[Picture]:
         wanted = {key: entry[key] if isinstance(entry[key], str) else None for key in keys[1:]}
         runs = results.table[(results.table["case"] == entry["case"]) & (results.table["status"] == "ok")]
         row = next(row for row in runs.index if labels[row] == wanted)
-        links = results.links(row)
-        links = links[~links["link_class"].isin(BESIDE_THE_NETWORK)]
-        shown.append((name_of(entry, keys), links.assign(load=links["busy_s"] / max(runs["link_time_s"][row], 1e-300))))
+        shown.append((name_of(entry, keys), _loads(results, row)))
     busiest = max(links["load"].max() for _, links in shown)
-    return [_picture(draw_network(links, busiest), name) for name, links in shown]
+    return [(draw_network(links, busiest), name) for name, links in shown]
 
 
 def _cell(key: str, value: Any, is_setting: bool) -> tuple[str, Any]:

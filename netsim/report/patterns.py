@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from rich.table import Table
 
-from netsim.report.charts import COLOURS
+from netsim.report.labels import wrapped
+from netsim.report.style import COLOURS, look
 from netsim.report.tables import text_table
 from netsim.report.traffic import saved_figure
-from netsim.report.wording import best_unit, in_units, printable
+from netsim.report.wording import best_unit, in_units
 
 Patterns = dict[str, dict[str, float]]
 _FIGURES = {
@@ -52,8 +53,8 @@ def save_comparison(comparison: dict[str, Any], path: Path) -> None:
     """Draw the patterns side by side. Raises InputError if the file cannot be written."""
     patterns = comparison["patterns"]
     short = [Path(name).stem for name in patterns]
-    names = [printable(name) for name in (short if len(set(short)) == len(short) else patterns)]
-    with saved_figure(path, (9, 3.4 + 0.5 * len(names))) as figure:
+    names = [wrapped(name, 1.4) for name in (short if len(set(short)) == len(short) else patterns)]
+    with saved_figure(path, (7, 2.6 + 0.4 * len(names))) as figure:
         operations, roles, demand, overlap = figure.subplots(2, 2, sharey=True).flat
         _draw_shares(operations, patterns, "operation")
         _draw_shares(roles, patterns, "role")
@@ -70,8 +71,8 @@ def _draw_shares(axes: Axes, patterns: Patterns, kind: str) -> None:
     left = np.zeros(len(patterns))
     for index, key in enumerate(_shares(patterns, kind)):
         shares = 100 * np.array([each.get(key, 0) for each in patterns.values()])
-        axes.barh(range(len(left)), shares, left=left, color=COLOURS[index % len(COLOURS)], label=key.partition(".")[2])
+        axes.barh(range(len(left)), shares, left=left, **look(index).bar, label=key.partition(".")[2])
         left += shares
     axes.set(title=f"Bytes by {kind} (%)", xlim=(0, 100))
     if left.any():
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3, frameon=False)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)

@@ -1,59 +1,88 @@
 """Decides which plots an experiment's results call for, and saves them."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from netsim.experiment.results.results import INTERVAL, Results
-from netsim.report.charts import Chart, draw, is_numeric, styled
+from netsim.experiment.spec.plots import PLOT_FORMATS, PlotSettings, plots_in
+from netsim.report.charts import Chart, draw
+from netsim.report.marks import is_numeric
 from netsim.report.series import PLOTS, series_figures
-from netsim.report.wording import PLOT_FORMATS, plot_format, title
+from netsim.report.style import save, styled
+from netsim.report.wording import title
 from netsim.support.errors import InputError, suggest
 from netsim.support.metrics import describe, standard_plots
+from netsim.support.settings import parse
 
 _SPLIT_KEYS = ("workload.pattern", "workload.op", "workload", "workload.path")
-_MOST_SPLITS = 9
+_MOST_SPLITS = 12
+_ONE_PANEL = "none"
 
 
-def save_plots(
-    results: Results,
-    folder: Path,
-    file_format: str = "png",
-    x: str | None = None,
-    y: str | None = None,
-    by: str | None = None,
-) -> list[Path]:
-    """Save the standard plots, or with `y` that metric alone. `x` and `by` choose the axis and the colours."""
-    file_format = plot_format(file_format)
+def save_plots(results: Results, folder: Path, **given: Any) -> list[Path]:
+    """Save the experiment's `plots`, or else the standard ones. PlotSettings that are given here override its own."""
     if folder.suffix.lstrip(".").lower() in PLOT_FORMATS:
         raise InputError(f"{folder}: the output is a folder of plots; name one, and choose the type with --format")
-    summary, charts = plan_charts(results, x, y, by)
-    ending = (f"-vs-{x}" if x and not y else "") + (f"-by-{by}" if by else "")
-    paths = {
-        folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name + ending)}.{file_format}": charts[name] for name in charts
-    }
+    given = {key: value for key, value in given.items() if value is not None}
+    stored = [{}] if "y" in given else results.plots or [{}]
     with styled():
-        figures = {path: draw(summary, chart) if chart else None for path, chart in paths.items()}
-        if not (x or y or by):
-            over_time = dict.fromkeys(PLOTS) | dict(series_figures(results))
-            figures |= {folder / f"{name}.{file_format}": figure for name, figure in over_time.items()}
-        _save(figures)
+        figures = {
+            folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:200]}.{settings.format or 'png'}": figure
+            for settings in (parse(PlotSettings, each | given) for each in stored)
+            for name, figure in figures_of(results, settings)
+        }
+        for path, figure in figures.items():
+            if figure:
+                save(figure, path)
+            elif path.is_file():  # an earlier one would show runs that the experiment no longer has
+                path.unlink()
     return [path for path, figure in figures.items() if figure]
 
 
-def plan_charts(
-    results: Results, x: str | None = None, y: str | None = None, by: str | None = None
-) -> tuple[pd.DataFrame, dict[str, Chart | None]]:
+def figures_of(results: Results, settings: PlotSettings) -> Iterator[tuple[str, Figure | None]]:
+    """Yield each plot by its name, with None for those that do not apply. Call it within `styled()`."""
+    summary, charts = plan_charts(results, settings)
+    x, y, by = settings.x, settings.y, settings.by
+    ending = (f"-vs-{x}" if x and not y else "") + (f"-by-{by}" if by else "")
+    for name, chart in charts.items():
+        yield (y and settings.name) or name + ending, draw(summary, chart) if chart else None
+    if not (x or y or by):
+        yield from (dict.fromkeys(PLOTS) | dict(series_figures(results, settings))).items()
+
+
+def plot(results: Results, axes: Axes | None, given: dict[str, Any]) -> Any:
+    """Draw one plot for `Results.plot`, and return its axes, or a list if it has several panels."""
+    (settings,) = plots_in({"panels": _ONE_PANEL} | {key: value for key, value in given.items() if value is not None})
+    if axes and settings.panels != _ONE_PANEL:
+        raise InputError("panels: `ax` is one panel; leave one of the two out")
+    summary, charts = plan_charts(results, settings)
+    if not (chart := next((each for each in charts.values() if each and len(each.metrics) == 1), None)):
+        raise InputError("y: these runs have no standard plot; name a metric")
+    with styled():
+        panels = draw(summary, chart, axes).axes
+    return axes or (panels if len(panels) > 1 else panels[0])
+
+
+def plan_charts(results: Results, settings: PlotSettings) -> tuple[pd.DataFrame, dict[str, Chart | None]]:
     """Return the table to draw from, and each chart by name. Those that do not apply are None."""
-    summary = _summary(results, x, by)
+    x, y, by = settings.x, settings.y, settings.by
+    split = None if settings.panels == _ONE_PANEL else settings.panels
+    summary = _summary(results, x, by, split)
     keys = [key for key in dict.fromkeys(["case", *results.swept_keys, by or "case"]) if key in summary]
     varied = [key for key in keys if summary[key].nunique(dropna=False) > 1]
-    axis = x or _default_axis(summary, [key for key in varied if key != by])
+    axis = x or _default_axis(summary, [key for key in varied if key not in (by, split)])
     others = _distinguishing(summary, axis, sorted((key for key in varied if key != axis), key=lambda key: key != by))
-    split = next((key for key in _SPLIT_KEYS if key in others and key != by), None)
-    split = split if split and summary[split].nunique() <= _MOST_SPLITS else None
+    if not settings.panels:
+        split = next((key for key in _SPLIT_KEYS if key in others and key != by), None)
+        split = split if split and summary[split].nunique() <= _MOST_SPLITS else None
+    elif split and summary[split].nunique() > _MOST_SPLITS:
+        raise InputError(f"panels: {split} has more than {_MOST_SPLITS} values, which is the limit; use it as `by`")
     series = [key for key in others if key != split]
     series = _distinguishing(summary, split, series) if split else series
 
@@ -61,8 +90,8 @@ def plan_charts(
     metrics = [name for name in summary if name + INTERVAL in summary and summary[name].notna().any()]
     if y:
         if y not in metrics:
-            raise InputError(f"--y: '{y}' is not a number that these runs have; {suggest(y, metrics)}")
-        charts[f"{y}-vs-{axis}"] = Chart(axis, {y: ""}, title(y), series, split)
+            raise InputError(f"y: '{y}' is not a number that these runs have; {suggest(y, metrics)}")
+        charts[f"{y}-vs-{axis}"] = Chart(axis, {y: ""}, title(y), series, split, settings=settings)
     else:
         charts = dict.fromkeys(standard_plots())
         for metric in map(describe, metrics):
@@ -73,22 +102,26 @@ def plan_charts(
                 is_of_steps = "step_time_s" in metrics and summary["step_time_s"].notna().all()
                 if not (metric.name == "completion_time_s" and is_of_steps):
                     diagonal = metric.name == "accepted_load"
-                    charts[metric.plot] = Chart(axis, {metric.name: ""}, metric.title, series, split, diagonal)
+                    charts[metric.plot] = Chart(
+                        axis, {metric.name: ""}, metric.title, series, split, diagonal, settings
+                    )
             elif summary[metric.name].any():
                 y_title = metric.title.removeprefix(f"{metric.subject} ")
-                charts[metric.plot] = chart = charts[metric.plot] or Chart(axis, {}, y_title, series, split)
+                charts[metric.plot] = chart = charts[metric.plot] or Chart(
+                    axis, {}, y_title, series, split, settings=settings
+                )
                 chart.metrics[metric.name] = f"{title(metric.subject)} links"
     return summary, charts
 
 
-def _summary(results: Results, x: str | None, by: str | None) -> pd.DataFrame:
+def _summary(results: Results, x: str | None, by: str | None, split: str | None) -> pd.DataFrame:
     x_is_metric = x in results.table and x not in ["case", *results.swept_keys]
-    settings = tuple(key for key in (None if x_is_metric else x, by) if key and key != "case")
+    settings = tuple(key for key in (None if x_is_metric else x, by, split) if key and key != "case")
     summary = results.summary(also_by=settings)
     summary = summary[summary["seeds"] > 0]
     if summary.empty:
         raise InputError("no run has finished, so there is nothing to plot")
-    for option, key in (("--x", x), ("--by", by)):
+    for option, key in (("x", x), ("by", by), ("panels", split)):
         if key and (key not in summary or summary[key].isna().all()):
             raise InputError(f"{option}: no run has the setting '{key}'; {suggest(key, ['case', *results.swept_keys])}")
     if x and x_is_metric:
@@ -101,7 +134,11 @@ def _default_axis(summary: pd.DataFrame, varied: list[str]) -> str:
     complete = [key for key in varied if key != "case" and summary[key].notna().all()]
     if "workload.load" in complete:
         return "workload.load"
-    numeric = [key for key in complete if is_numeric(summary[key])]
+    # A number that only follows a name, as a size follows a model, is no scale to draw a line over.
+    names = [key for key in complete if not is_numeric(summary[key])]
+    numeric = [
+        key for key in complete if key not in names and all(_distinguishing(summary, name, [key]) for name in names)
+    ]
     if numeric:
         return max(numeric, key=lambda key: summary[key].nunique())
     return complete[0] if complete and "case" not in varied else "case"
@@ -112,16 +149,3 @@ def _distinguishing(summary: pd.DataFrame, axis: str, keys: list[str]) -> list[s
     follows_axis = [key for key in keys if summary.groupby(axis)[key].nunique(dropna=False).max() == 1]
     kept = [key for key in keys if key not in follows_axis or key == "case"]
     return list(summary[kept].T.drop_duplicates().index)
-
-
-def _save(figures: dict[Path, Figure | None]) -> None:
-    try:
-        for path, figure in figures.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)  # an earlier one would show runs that the experiment no longer has
-            if figure:
-                figure.savefig(path)
-    except OSError as error:
-        raise InputError(
-            f"{error.filename or path} cannot be written ({error.strerror}); name another folder"
-        ) from None

@@ -1,20 +1,21 @@
 """Plots of time series: a panel for each job, class or class of links, and a line for each run."""
 
-import textwrap
 from collections.abc import Iterator
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from netsim.experiment.results.results import Results, label
+from netsim.experiment.spec.plots import WIDTHS, PlotSettings
 from netsim.experiment.spec.sweep import DEFAULT_CASE
-from netsim.report.charts import COLOURS, setting_in_words
-from netsim.report.wording import best_unit, printable
+from netsim.report.labels import legend_below, thin_ticks, wrapped
+from netsim.report.style import look
+from netsim.report.wording import axis_title, best_unit, printable, setting_in_words
+from netsim.support.arithmetic import ceil_div
 from netsim.support.metrics import describe
 
 MAX_RUNS = 24
 _MOST_PANELS = 9
-_DASHES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]  # so that lines which coincide can still be seen
 # Each plot has its axis's title, its columns or families of columns, and the column that stands in for them.
 PLOTS = {
     "throughput-over-time": (
@@ -29,7 +30,7 @@ PLOTS = {
 }
 
 
-def series_figures(results: Results) -> Iterator[tuple[str, Figure]]:
+def series_figures(results: Results, settings: PlotSettings) -> Iterator[tuple[str, Figure]]:
     """Yield each plot that the first runs with time series call for, by its name. Call it within `styled()`."""
     records = results.records()
     rows = [row for row, each in enumerate(records) if each["status"] == "ok" and _is_sampled(results, row)]
@@ -43,7 +44,7 @@ def series_figures(results: Results) -> Iterator[tuple[str, Figure]]:
         columns = [name for name in names if (describe(name).family or name) in families] or [whole]
         columns = [name for name in columns if any(name in series and series[name].any() for series in runs.values())]
         if columns:
-            figure = _draw(runs, columns[:_MOST_PANELS], title)
+            figure = _draw(runs, columns[:_MOST_PANELS], title, settings)
             if len(rows) > MAX_RUNS or len(columns) > _MOST_PANELS:
                 figure.suptitle(f"At most {MAX_RUNS} runs and {_MOST_PANELS} panels are shown", size=8)
             yield plot, figure
@@ -53,10 +54,11 @@ def _is_sampled(results: Results, row: int) -> bool:
     return "sample_interval" in results.settings(row)
 
 
-def _draw(runs: dict[str, pd.DataFrame], columns: list[str], title: str) -> Figure:
-    across = 2 if len(columns) in (2, 4) else min(len(columns), 3)
-    down = -(-len(columns) // across)
-    figure = Figure(figsize=(max(3.6 * across, 5), 2.5 * down + 0.4 + 0.1 * len(runs)), layout="constrained")
+def _draw(runs: dict[str, pd.DataFrame], columns: list[str], title: str, settings: PlotSettings) -> Figure:
+    width, *height = settings.size or [WIDTHS["page" if len(columns) > 1 or len(runs) > 8 else "column"]]
+    across = min(2 if len(columns) == 4 else len(columns), max(int(width / 2.2), 1))
+    down = ceil_div(len(columns), across)
+    figure = Figure(figsize=(width, height[0] if height else 2.1 * down), layout="constrained")
     panels = figure.subplots(down, across, squeeze=False).ravel()
     end = max(series["time_s"].max() for series in runs.values())
     time_scale, time_unit = best_unit("s", end)
@@ -68,16 +70,17 @@ def _draw(runs: dict[str, pd.DataFrame], columns: list[str], title: str) -> Figu
             if name in own:
                 middle, values = (series["time_s"] - series["interval_s"] / 2) / time_scale, series[column] / scale
                 is_alone = (values.shift().isna() & values.shift(-1).isna()).tolist()  # no line would show these
-                style = {"color": COLOURS[number % len(COLOURS)], "linestyle": _DASHES[number % len(_DASHES)]}
-                (lines[name],) = panel.plot(middle, values, ".", markevery=is_alone, linewidth=1.2, **style)
-        panel.set_ylim(0, 1.08 * panel.dataLim.ymax)
-        panel.set(
-            xlabel=f"Time ({time_unit})", ylabel=f"{title} ({unit})" if unit else title, xlim=(0, end / time_scale)
-        )
-        panel.set_title(textwrap.fill(printable(metric.title), 40, max_lines=2))
+                style = look(number).line
+                (lines[name or DEFAULT_CASE],) = panel.plot(middle, values, ".", markevery=is_alone, lw=1.1, **style)
+        if settings.yscale == "log":
+            panel.set_yscale("log")
+        else:
+            panel.set_ylim(settings.ylim or (0, 1.08 * panel.dataLim.ymax))
+        panel.set(xlabel=f"Time ({time_unit})", ylabel=axis_title(title, unit), xlim=(0, end / time_scale))
+        panel.set_title(wrapped(metric.title, width / across - 0.5))
     for spare in panels[len(columns) :]:
         spare.remove()
     if len(runs) > 1:
-        labels = [textwrap.fill(name or DEFAULT_CASE, 36, max_lines=3) for name in lines]
-        figure.legend(list(lines.values()), labels, loc="outside lower center", ncols=min(len(lines), across + 1))
+        legend_below(figure, lines, may_grow=not height)
+    thin_ticks(figure)
     return figure

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from rich.table import Table
 
 from netsim.report import file_access
-from netsim.report.charts import COLOURS, styled
+from netsim.report.labels import thin_ticks, wrapped
+from netsim.report.style import COLOURS, save, styled
 from netsim.report.tables import text_table
-from netsim.report.wording import best_unit, in_units, printable
-from netsim.support.errors import InputError
+from netsim.report.wording import best_unit, in_units
 
 _COLOUR = COLOURS[0]
 
@@ -44,8 +44,8 @@ def _cells(analysis: dict[str, Any]) -> dict[str, str]:
 
 def save_figure(name: str, analysis: dict[str, Any], path: Path) -> None:
     """Draw an analysis of traffic or of file accesses to a file. Raises InputError if it cannot be written."""
-    with saved_figure(path, (9, 6.2)) as figure:
-        figure.suptitle(printable(name))
+    with saved_figure(path, (7, 5)) as figure:
+        figure.suptitle(wrapped(name, 6))
         if "timing" in analysis:
             _draw(figure, analysis)
         else:
@@ -58,11 +58,8 @@ def saved_figure(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
     with styled():
         figure = Figure(figsize=size, layout="constrained")
         yield figure
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(path)
-        except OSError as error:
-            raise InputError(f"{path} cannot be written ({error.strerror}); name another folder") from None
+        thin_ticks(figure)
+        save(figure, path)
 
 
 def _draw(figure: Figure, analysis: dict[str, Any]) -> None:
@@ -75,13 +72,13 @@ def _draw(figure: Figure, analysis: dict[str, Any]) -> None:
     labels = [in_units("B", each["from_bytes"]) for each in analysis["sizes"]]
     sizes.bar(labels, [each["count"] for each in analysis["sizes"]], color=_COLOUR)
     sizes.set_xlim(-1, len(labels))
-    sizes.tick_params("x", rotation=60)
+    sizes.tick_params("x", rotation=90)
     sizes.set(title="Sizes, up to twice the label", ylabel="Operations")
 
     sent = np.array(analysis["matrix_bytes"])
     (scale, unit), edge = best_unit("B", sent.max()), analysis["ranks"] - 0.5
     figure.colorbar(matrix.imshow(sent / scale, cmap="Blues", extent=(-0.5, edge, edge, -0.5)), label=unit)
-    matrix.set(title="Rank to rank, by ring and direct algorithms", xlabel="To", ylabel="From")
+    matrix.set(title="Rank to rank, by plain algorithms", xlabel="To", ylabel="From")
     matrix.grid(False)
     matrix.locator_params(integer=True)
 

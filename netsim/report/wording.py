@@ -1,12 +1,14 @@
 """Names and numbers as a reader wants them."""
 
 import math
+from pathlib import PurePath
 
+from netsim.experiment.spec.plots import PLOT_FORMATS
 from netsim.support.errors import located
 from netsim.support.metrics import describe, find
 from netsim.support.settings import choose
+from netsim.support.units import magnitude
 
-PLOT_FORMATS = ("png", "svg", "pdf")
 _PREFIXES: dict[str, list[tuple[float, str]]] = {
     "s": [(1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms"), (1, "s"), (3600, "h")],
     "B": [(1, "B"), (1e3, "kB"), (1e6, "MB"), (1e9, "GB"), (1e12, "TB"), (1e15, "PB")],
@@ -58,3 +60,22 @@ def quantity(metric: str, value: float, interval: float = math.nan) -> str:
 def printable(text: object) -> str:
     """Return a user's text with a space in place of anything that a terminal would act on."""
     return "".join(letter if letter.isprintable() else " " for letter in str(text))
+
+
+def capitalised(text: str) -> str:
+    """Return a text with a capital first letter, and the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
+def axis_title(words: str, unit: str) -> str:
+    """Return the title of an axis, with its unit if it has one."""
+    return printable(capitalised(words)) + (f" ({unit})" if unit else "")
+
+
+def setting_in_words(key: str, value: str) -> str:
+    """Return a setting's value as a legend shows it. A number or a yes means nothing without its key."""
+    if key != "case" and value in ("true", "false", "null"):
+        return {"true": title(key).split()[-1], "false": f"not {title(key).split()[-1]}", "null": ""}[value]
+    if key.endswith("path"):
+        return PurePath(value).stem
+    return f"{title(key)} {value}" if magnitude(value) and key != "case" else value

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from netsim.support.settings import letters
 from netsim.support.units import TIME
 from netsim.topology.fabric import Fabric
 from netsim.topology.graph import FIBRE_TIME_PER_M
-from netsim.topology.hardware.prices import PriceFactors, Prices
+from netsim.topology.hardware.prices import Prices
 
 _LONGEST_IN_ELECTRONICS = TIME.parse("2us")
+_PARTS = ("nics", "switches", "cables")
 
 
 declare(
@@ -26,27 +28,41 @@ declare(
 )
 
 
-def _factors_of(fabric: Fabric, technology: str) -> PriceFactors | None:
-    listed = fabric.hardware.prices.technologies
-    return next((factors for name, factors in listed.items() if letters(name) == letters(technology)), None)
+class Item(NamedTuple):
+    """An Item is a line of a bill of materials."""
+
+    part: str  # nics, switches or cables
+    name: str
+    bandwidth: int  # or 0
+    quantity: float
+    cost_usd: float
+    power_w: float
 
 
-def cost_of_technology(fabric: Fabric, technology: str) -> dict[str, float]:
-    """Return `cost_and_power` with the factors that the price list has for a technology."""
-    figures = dict(cost_and_power(fabric))
-    if factors := _factors_of(fabric, technology):
-        for part, factor in (("nics_cost_usd", factors.nic), ("switches_cost_usd", factors.switch)):
-            figures["cost_usd"] = round(figures["cost_usd"] + figures[part] * (factor - 1), 2)
-            figures[part] = round(figures[part] * factor, 2)
-    return figures
-
-
-@lru_cache(maxsize=2)
-def cost_and_power(fabric: Fabric) -> dict[str, float]:
-    """Return the cost and power of the topology's own network, and its numbers of copper and optical cables.
+def bill_of_materials(fabric: Fabric, technology: str | None = None) -> list[Item]:
+    """List the parts of the topology's own network, with the factors that the price list has for a technology.
 
     What is inside nodes, or belongs to a separate storage network, is left out.
     """
+    listed = fabric.hardware.prices.technologies if technology else {}
+    factors = next((own for name, own in listed.items() if letters(name) == letters(technology)), None)
+    by_part = {"nics": factors.nic, "switches": factors.switch} if factors else {}
+    return [each._replace(cost_usd=each.cost_usd * by_part.get(each.part, 1)) for each in _items(fabric)]
+
+
+def cost_and_power(fabric: Fabric, technology: str | None = None) -> dict[str, float]:
+    """Return the totals of the bill of materials, and its numbers of copper and optical cables."""
+    items = bill_of_materials(fabric, technology)
+    parts = {f"{part}_cost_usd": sum(each.cost_usd for each in items if each.part == part) for part in _PARTS}
+    totals = {"cost_usd": sum(parts.values()), **parts, "power_w": sum(each.power_w for each in items)}
+    return {name: round(float(amount), 2) for name, amount in totals.items()} | {
+        f"{kind}_cables": int(sum(each.quantity for each in items if each.name == f"{kind} cables"))
+        for kind in ("copper", "optical")
+    }
+
+
+@lru_cache(maxsize=2)
+def _items(fabric: Fabric) -> list[Item]:
     prices, racks, ports = fabric.hardware.prices, fabric.hardware.racks, np.flatnonzero(fabric.in_network)
     here, there = fabric.node[ports], fabric.neighbour[ports]
     rack = _racks(fabric, racks.endpoints)
@@ -60,21 +76,21 @@ def cost_and_power(fabric: Fabric) -> dict[str, float]:
         return _at_speeds(prices, name, speeds)[speed]
 
     is_nic, is_copper = here < fabric.endpoints, length <= by_port("copper_reach_m")
-    switches = fabric.counts()["switches"]
+    switches, no_power = fabric.counts()["switches"], np.zeros(len(ports))
+    items = [Item("switches", "switches", 0, switches, switches * prices.switch_usd, switches * prices.switch_w)]
     # A cable has two ports, and each bears half of it.
-    optical = by_port("transceiver_usd") + length * prices.fibre_usd_per_m / 2
-    parts = {
-        "nics_cost_usd": by_port("nic_usd")[is_nic].sum(),
-        "switches_cost_usd": by_port("switch_port_usd")[~is_nic].sum() + switches * prices.switch_usd,
-        "cables_cost_usd": np.where(is_copper, by_port("copper_cable_usd") / 2, optical).sum(),
-    }
-    power = np.where(is_nic, by_port("nic_w"), by_port("switch_port_w")) + by_port("transceiver_w") * ~is_copper
-    return {
-        **{name: round(float(amount), 2) for name, amount in {"cost_usd": sum(parts.values()), **parts}.items()},
-        "power_w": round(float(power.sum() + switches * prices.switch_w), 2),
-        "copper_cables": int(is_copper.sum()) // 2,
-        "optical_cables": int((~is_copper).sum()) // 2,
-    }
+    for part, name, own, each, cost, power in (
+        ("switches", "switch ports", ~is_nic, 1, by_port("switch_port_usd"), by_port("switch_port_w")),
+        ("nics", "NIC ports", is_nic, 1, by_port("nic_usd"), by_port("nic_w")),
+        ("cables", "copper cables", is_copper, 0.5, by_port("copper_cable_usd"), no_power),
+        ("cables", "optical cables", ~is_copper, 0.5, length * prices.fibre_usd_per_m, no_power),
+        ("cables", "transceivers", ~is_copper, 1, by_port("transceiver_usd"), by_port("transceiver_w")),
+    ):
+        for index in np.unique(speed[own]).tolist():
+            these = own & (speed == index)
+            totals = (each * float(figure[these].sum()) for figure in (own, cost, power))
+            items.append(Item(part, name, int(speeds[index]), *totals))
+    return items
 
 
 def _distance_m(fabric: Fabric) -> np.ndarray:

@@ -13,9 +13,10 @@ from netsim.collectives.algorithms.table import ALGORITHMS
 from netsim.collectives.choice import AlgorithmName, files_of_algorithm
 from netsim.collectives.operation import OPS
 from netsim.network import Network
+from netsim.program.breakdown import TRAFFIC
 from netsim.program.player import Player
 from netsim.program.program import COLLECTIVE, MAX_OPERATIONS, Program
-from netsim.support.settings import used_only
+from netsim.support.settings import one_of, used_only
 from netsim.support.units import seconds
 from netsim.support.watch import overrule, peek
 from netsim.topology.spec import TopologySpec
@@ -29,6 +30,7 @@ class PlayedSpec(StepsSpec):
 
     algorithm: AlgorithmName = used_only("auto", "by collectives")
     compute_scale: Annotated[float, Field(ge=0, le=1e6)] = used_only(1.0, "where ranks compute")
+    traffic_scale: dict[Annotated[str, one_of(TRAFFIC)], Annotated[float, Field(gt=0, le=1e3)]] | None = None
 
     def input_files(self) -> list[Path]:
         return super().input_files() + files_of_algorithm(peek(self, "algorithm"))
@@ -41,6 +43,7 @@ class PlayedSpec(StepsSpec):
         algorithm = self.algorithm if ops else "auto"
         if algorithm in ALGORITHMS and not ops & set(ALGORITHMS[algorithm].ops):
             overrule(self, "algorithm", f"has no effect on this run: it cannot do {' or '.join(sorted(ops))}")
+        program = program.with_traffic_scaled(self.traffic_scale) if self.traffic_scale else program
         player = Player(program, places, algorithm, self.compute_scale if has_compute else 1.0)
         player.check(topology)
         return player

@@ -2,50 +2,102 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import cli, write_yaml
+from helpers import cli, run_one, switch, write_yaml
 
 import netsim
 from netsim import InputError
-from netsim.experiment.studies.design import plan_search, run_search
+from netsim.experiment.studies.design import estimates
+from netsim.experiment.studies.design.search import plan_search, run_search
+from netsim.report.labels import faults_in
+from netsim.report.page import figures_by_section, page
+from netsim.report.style import styled
 
-EXCHANGE = {"kind": "collective", "op": "all_to_all", "size": "64MB"}
-STUDY = {"gpus": 64, "radix": 16, "workloads": [EXCHANGE], "families": ["fat_tree"]}
+EXCHANGE = {"kind": "collective", "op": "all_to_all", "size": "4MB"}
+STUDY = {"gpus": 64, "radix": 16, "workloads": [EXCHANGE], "families": ["fat_tree"], "technologies": ["infiniband"]}
+QUICK = {"seeds": 1, "placements": []}
 
 
 def design(**settings):
-    return run_search(plan_search(write_yaml(Path("study.yaml"), STUDY | settings), {}), None, 1)
+    return run_search(plan_search(write_yaml(Path("study.yaml"), STUDY | QUICK | settings), {}), Path("study.h5"), 1)
 
 
-def test_slowdowns_are_those_of_the_leaves_uplinks():
+def by_name(found):
+    return {each["name"]: each for each in found["candidates"]}
+
+
+def test_slowdowns_are_those_of_the_leaves_uplinks_and_the_choice_follows_the_target_or_the_budget():
     """At r:1 with e endpoints on a leaf, 64 - e of each rank's 63 messages leave it at 1 / r of the rate."""
-    slowdowns = {option.name: option.slowdown for option in design().options}
+    found = design(slowdown=2.8)
+    options, ideal = by_name(found), found["workloads"][0]["ideal_time_s"]
     for ratio, per_leaf in [(1, 8), (3, 12), (7, 14)]:
-        assert slowdowns[f"fat tree {ratio}:1"] == pytest.approx(max(ratio * (64 - per_leaf) / 63, 1), rel=0.01)
+        expected = max(ratio * (64 - per_leaf) / 63, 1)
+        assert options[f"fat tree {ratio}:1"]["screened_times_s"][0] / ideal == pytest.approx(expected, rel=0.02)
+    assert found["recommended"] == "fat tree 3:1"
+    assert sum(item["cost_usd"] for item in found["bill_of_materials"]) == options["fat tree 3:1"]["cost_usd"]
+    cost = options["fat tree 2:1"]["cost_usd"]
+    assert design(budget=f"${cost:,.0f}")["recommended"] == "fat tree 2:1"
+    for impossible in ({"budget": "1k"}, {"budget": cost, "slowdown": 1.01}):
+        found = design(**impossible)
+        assert found["recommended"] is None
+        assert found["reason"].startswith("No network")
 
 
-def test_the_recommendation_follows_the_target_or_the_budget():
-    costs = {option.name: option.cost_usd for option in design().options}
-    assert design(slowdown=2.6).recommended.name == "fat tree 3:1"
-    assert design(budget=f"${costs['fat tree 2:1']:,.0f}").recommended.name == "fat tree 2:1"
-    for impossible in ({"budget": "1k"}, {"budget": costs["fat tree 2:1"], "slowdown": 1.01}):
-        assert (found := design(**impossible)).recommended is None and found.reason.startswith("No network")
-
-
-def test_the_command_tries_every_family_within_the_radix_and_stores_its_reason():
-    ring = {"kind": "collective", "op": "all_reduce", "size": "64MB"}
-    write_yaml(Path("study.yaml"), {"gpus": 128, "radix": 16, "node": "dgx-a100", "workloads": [ring]})
+def test_the_command_tries_every_family_within_the_radix_and_stores_its_verdict():
+    ring = {"kind": "collective", "op": "all_reduce", "size": "4MB"}
+    study = {"gpus": 128, "radix": 16, "node": "dgx-a100", "workloads": [ring], "technologies": ["infiniband"]}
+    write_yaml(Path("study.yaml"), study | QUICK)
     found = json.loads(cli("design", "study.yaml", "--json", "-j", 1).stdout)
     candidates, results = found["candidates"], netsim.load("study.h5")
     assert len({each["topology"]["kind"] for each in candidates}) == 7
-    assert (results.table["radix"].max(), set(results.table["ranks"]), results.description) == (
-        16,
-        {128},
-        found["reason"],
-    )
+    assert results.table["radix"][results.table["case"] != "ideal network"].max() == 16
+    assert (set(results.table["ranks"]), results.description, results.design) == ({128}, found["reason"], found)
     for each in candidates:
         beaten = any(o["cost_usd"] < each["cost_usd"] and o["time_s"] <= each["time_s"] for o in candidates)
         assert not (each["on_front"] and beaten)
     assert min(each["time_s"] for each in candidates if each["on_front"]) == min(each["time_s"] for each in candidates)
+
+
+def test_technologies_and_planes_are_searched_and_the_price_that_changes_the_choice_is_named(capsys):
+    settings = {"technologies": ["infiniband", "ultra_ethernet"], "gpus": 16, "radix": 4, "slowdown": 2, "seeds": 2}
+    found = design(**settings, placements=["random"])
+    best = by_name(found)[found["recommended"]]
+    assert (best["technology"], best["topology"]["planes"], len(best["times_by_seed_s"])) == ("ultra_ethernet", 2, 2)
+    assert list(best["times_by_placement_s"]) == ["random"]
+    # The list has Ethernet's switches at three quarters of the price.
+    assert "If InfiniBand switches cost 25% less" in " ".join(found["price_changes"])
+    results = netsim.load("study.h5")
+    assert set(results.table["engine"]) == {"flow", "hybrid"}
+    text = page(results)
+    assert text.index(found["recommended"]) < text.index("Bill of materials") < text.index("Assumptions")
+    with styled():
+        assert [
+            fault for own in figures_by_section(results).values() for each, _ in own for fault in faults_in(each)
+        ] == []
+    capsys.readouterr()
+    assert design(**settings, placements=["random"]) == found
+    assert {line.split()[1] for line in capsys.readouterr().err.splitlines() if " to run" in line} == {"0"}
+
+
+STEP = {"kind": "training", "model": "bert-large", "parallel": {"zero": 3}, "global_batch": 32, "placement": "random"}
+
+
+def test_excerpts_give_nearly_the_time_of_the_whole(monkeypatch):
+    monkeypatch.setattr(estimates, "_MOST_PACKETS_CONFIRMED", 0)
+    monkeypatch.setattr(estimates, "_MOST_CALLS_SCREENED", 0)
+    monkeypatch.setattr(estimates, "_EXCERPT_BYTES", 2**27)
+    found = design(workloads=[STEP], gpus=32, radix=16, slowdown=3)
+    assert "excerpts of its data traffic" in " ".join(found["assumptions"])
+    for each in found["candidates"]:
+        whole = run_one(each["topology"], STEP, engine="flow", routing="adaptive")["step_time_s"]
+        assert each["screened_times_s"][0] == pytest.approx(whole, rel=0.05)
+
+
+def test_an_excerpt_sends_its_size_from_each_rank_and_a_scale_multiplies_the_bytes():
+    excerpt = {"kind": "excerpt", "workload": STEP, "dimension": "data", "size": "1MB"}
+    for engine in ("flow", "packet"):
+        assert run_one(switch(32), excerpt, engine=engine)["completion_time_s"] == pytest.approx(20e-6, rel=0.02)
+    plain, scaled = (run_one(switch(32), STEP | more, engine="flow") for more in ({}, {"traffic_scale": {"data": 2}}))
+    assert scaled["bytes_delivered"] == 2 * plain["bytes_delivered"]
 
 
 @pytest.mark.parametrize(

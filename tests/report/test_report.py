@@ -41,7 +41,7 @@ def test_the_page_opens_offline_sorts_keeps_text_as_text_and_reproduces_its_runs
     assert ([url for url in fetched if not url.startswith("data:")], errors) == ([tab.url], [])
     assert (tab.title(), tab.inner_text("h1"), tab.locator("script").count()) == (HOSTILE, HOSTILE, 1)
     assert tab.locator("h2").all_inner_texts() == [
-        "Curves",
+        "Results",
         "Where the time goes",
         "Cost",
         "Link load",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from netsim import catalogue
 from netsim.experiment.execution.engines import Effort, check_engine, choose_engine, effort_of
 from netsim.experiment.execution.simulate import check_network
+from netsim.experiment.spec.plots import plots_in
 from netsim.experiment.spec.run import RunSpec
 from netsim.experiment.spec.sweep import DEFAULT_CASE, Experiment, Point
 from netsim.experiment.spec.unused import Written, written_settings
@@ -47,6 +48,7 @@ class Plan:
     description: str
     runs: list[Run]
     engine_note: str | None  # what `auto` chose, and why
+    plots: list[dict[str, Any]] | None = None
 
 
 def make_plan(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Plan:
@@ -59,6 +61,8 @@ def make_plan(source: str | Path | Mapping[str, Any], overrides: Mapping[str, An
     overrides = catalogue.anchor_paths(overrides or {}, Path(), folder)
     experiment = Experiment(content, folder, overrides)
     with located(path or "experiment"):
+        given_plots = {**content, **overrides}.get("plots")
+        plots = given_plots and [each.model_dump(mode="json", exclude_none=True) for each in plots_in(given_plots)]
         points = list(experiment.points())
         checked: dict[str, Effort] = {}  # of each different workload
         # Each swept value is tried once before any is repeated, so that a bad one is found at once.
@@ -76,7 +80,7 @@ def make_plan(source: str | Path | Mapping[str, Any], overrides: Mapping[str, An
             runs.append(Run(identity, point.case, point.swept, spec, hashes, written, point.warnings))
     about = {**content, **overrides}
     name = about.get("name") or (path.stem if path else "experiment")
-    return Plan(as_typed(name), as_typed(about.get("description") or ""), runs, engine_note)
+    return Plan(as_typed(name), as_typed(about.get("description") or ""), runs, engine_note, plots or None)
 
 
 def _read(name: str | Path) -> tuple[Path, Mapping[str, Any]]:

@@ -64,7 +64,7 @@ def execute(plan: Plan, output: Path | None, jobs: int | None, quiet: bool, sche
         Row(run.id, run.case, json.loads(json.dumps(run.swept, default=_plain)), run.written, run.warnings)
         for run in plan.runs
     ]
-    index = Index(plan.name, plan.description, rows)
+    index = Index(plan.name, plan.description, rows, plan.plots)
     store = Store(output) if output else None
     in_memory: dict[str, RunResult] = {}
     with ExitStack() as stack:

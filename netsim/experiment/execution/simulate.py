@@ -21,7 +21,7 @@ from netsim.support.processes import collector_paused, run_to_end
 from netsim.support.progress import task
 from netsim.support.units import TIME
 from netsim.support.watch import Usages, overrule, watching
-from netsim.topology.cost import cost_and_power, cost_of_technology
+from netsim.topology.cost import cost_and_power
 from netsim.topology.fabric import Fabric, build_fabric
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Outcome, play
@@ -81,7 +81,7 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> RunResult
         workload = spec.workload.prepare(spec.topology, spec.seed)
         sampler = Sampler(network, spec.sample_interval, *workload.window) if spec.sample_interval else None
         outcome = play(workload, network, on_progress)
-        cost_of_technology(fabric, spec.technology)  # so that its prices count as read
+        cost_and_power(fabric, spec.technology)  # so that its prices count as read
         _overrule_idle_hardware(fabric, outcome)
         if not workload.uses_storage:
             overrule(spec.topology, "storage", _IDLE_STORAGE)

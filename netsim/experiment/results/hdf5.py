@@ -38,6 +38,8 @@ class Index(NamedTuple):
     name: str
     description: str
     rows: list[Row]
+    plots: Any = None  # as the experiment gives them
+    design: dict[str, Any] | None = None  # what `netsim design` found
 
 
 def stamp(file: h5py.File) -> None:
@@ -79,6 +81,9 @@ def write_index(file: h5py.File, index: Index) -> None:
     group.create_dataset("case", data=[_storable(row.case) for row in index.rows], dtype=_TEXT)
     group.create_dataset("swept", data=[json.dumps(row.swept) for row in index.rows], dtype=_TEXT)
     group.create_dataset("written", data=[json.dumps([row.written, row.warnings]) for row in index.rows], dtype=_TEXT)
+    for name in ("plots", "design"):
+        if getattr(index, name):
+            group[name] = json.dumps(getattr(index, name))
 
 
 def read_index(file: h5py.File) -> Index:
@@ -88,7 +93,8 @@ def read_index(file: h5py.File) -> Index:
     written = group["written"].asstr()[:] if "written" in group else ["[{}, []]"] * len(runs)
     columns = zip(runs, cases, map(json.loads, swept), map(json.loads, written), strict=True)
     rows = [Row(run, case, own, *about) for run, case, own, about in columns]
-    return Index(group.attrs["name"], group.attrs["description"], rows)
+    optional = (json.loads(group[name][()]) if name in group else None for name in ("plots", "design"))
+    return Index(group.attrs["name"], group.attrs["description"], rows, *optional)
 
 
 def write_run(file: h5py.File, run_id: str, result: RunResult) -> None:

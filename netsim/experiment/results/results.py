@@ -79,6 +79,7 @@ class Results:
 
     def __init__(self, index: Index, runs: dict[str, RunResult], store: Store | None = None) -> None:
         self.name, self.description = index.name, index.description
+        self.design, self.plots = index.design, index.plots
         self.swept_keys = list(dict.fromkeys(key for row in index.rows for key in row.swept))
         self._rows, self._runs, self._store = index.rows, runs, store
         self._flat: list[tuple[int, str]] | None = None
@@ -137,6 +138,31 @@ class Results:
         first = [*keys, "status", "seeds"]
         summary = pd.concat([summary[first], summary.drop(columns=first), mean, interval.add_suffix(INTERVAL)], axis=1)
         return summary.sort_index().reset_index(drop=True).copy()  # in one block, which pandas asks for
+
+    def plot(
+        self, y: str | None = None, x: str | None = None, by: str | None = None, *, ax: Any = None, **more: Any
+    ) -> Any:
+        """Draw a metric against a setting, and return Matplotlib's axes, or a list of them if `panels` gives several.
+
+        Args:
+            y: The metric. By default, that of the first standard plot.
+            x: The setting. By default the load, or the swept number with the most values, or the case.
+            by: The setting that gives the colours.
+            ax: Axes to draw in. Without, they are those of a new figure of a column's width, which is `axes.figure`.
+            **more: `panels`, `xscale`, `yscale`, `ylim`, `size` and `title`, as under `plots` in an experiment.
+
+        Raises:
+            InputError: If no run has finished, or the runs have no such metric or setting.
+
+        Example:
+            >>> import netsim
+            >>> experiment = {"topology": "fat-tree-72", "workload": "uniform", "sweep": {"workload.load": [0.1, 0.2]}}
+            >>> netsim.run(experiment, quiet=True).plot("accepted_load").get_xlabel()
+            'Offered load'
+        """
+        from netsim.report.plots import plot  # here, since Matplotlib takes long to load
+
+        return plot(self, ax, {"y": y, "x": x, "by": by} | more)
 
     def setting_label(self, row: int, key: str) -> str | None:
         """Return a run's setting as it was swept, or else as it was resolved."""

@@ -23,7 +23,7 @@ from netsim.workload.training import huggingface
 
 MAX_RUNS = 100_000
 DEFAULT_CASE = "default"
-_OWN_KEYS = ("name", "description", "cases", "sweep")
+_OWN_KEYS = ("name", "description", "cases", "sweep", "plots")
 
 
 class Axis(NamedTuple):

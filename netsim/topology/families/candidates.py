@@ -38,7 +38,7 @@ def _dragonflies(endpoints: int, radix: int) -> Iterator[Candidate]:
         most = min(radix - per_switch - group + 1, per_switch)
         for links in sorted({most // ratio for ratio in _GLOBAL_RATIOS} - {0}, reverse=True):
             sizes = {"endpoints_per_switch": per_switch, "switches_per_group": group, "global_links_per_switch": links}
-            yield f"dragonfly p={per_switch} a={group} h={links}", sizes
+            yield f"dragonfly {per_switch / links:.2g}:1 ({per_switch} a switch)", sizes
 
 
 def _dragonflies_plus(endpoints: int, radix: int) -> Iterator[Candidate]:
@@ -65,7 +65,7 @@ def _hyperxes(endpoints: int, radix: int) -> Iterator[Candidate]:
         # Use no more parallel links than give full bisection bandwidth.
         most = min((radix - per_switch) // max(sum(shape) - dimensions, 1), ceil_div(2 * per_switch, min(shape)))
         for links in sorted({min(most, 1), most // 2, most} - {0}):
-            name = f"HyperX {'x'.join(map(str, shape))} p={per_switch} k={links}"
+            name = f"{dimensions}D HyperX ({per_switch} a switch{f', {links} links wide' if links > 1 else ''})"
             yield name, {"shape": shape, "endpoints_per_switch": per_switch, "parallel_links": links}
 
 
@@ -74,17 +74,14 @@ def _slim_flies(endpoints: int, radix: int) -> Iterator[Candidate]:
         per_switch = ceil_div(endpoints, 2 * order**2)
         # From balanced to four times as many endpoints.
         if per_switch + network_ports(order) <= radix and 0.4 <= per_switch / network_ports(order) <= 2:
-            yield f"Slim Fly q={order} p={per_switch}", {"order": order}
+            yield f"Slim Fly ({per_switch} a switch)", {"order": order}
 
 
 def _tori(endpoints: int, radix: int) -> Iterator[Candidate]:
     for per_switch, dimensions in itertools.product((4, 8), (2, 3)):
         shape = _even_shape(ceil_div(endpoints, per_switch), dimensions)
         if per_switch + 2 * dimensions <= radix and min(shape) > 2:
-            yield (
-                f"torus {'x'.join(map(str, shape))} p={per_switch}",
-                {"shape": shape, "endpoints_per_switch": per_switch},
-            )
+            yield f"{dimensions}D torus ({per_switch} a switch)", {"shape": shape, "endpoints_per_switch": per_switch}
 
 
 # A candidate may turn out not to hold the endpoints.

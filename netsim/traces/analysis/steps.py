@@ -2,7 +2,6 @@
 
 import difflib
 import itertools
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -66,10 +65,14 @@ def _matched(fullest: list[tuple], step: list[tuple]) -> list[bool]:
     if [key[:-1] for key in fullest] == [key[:-1] for key in step]:
         return [True] * len(fullest)
     # Most calls are the same at both ends, and difflib is slow on long runs of equal ones.
-    head = len(os.path.commonprefix([fullest, step]))  # type: ignore[type-var]
-    tail = len(os.path.commonprefix([fullest[head:][::-1], step[head:][::-1]]))  # type: ignore[type-var]
+    head = _equal_at_first(fullest, step)
+    tail = _equal_at_first(fullest[head:][::-1], step[head:][::-1])
     middle, other = fullest[head : len(fullest) - tail], step[head : len(step) - tail]
     matched = [False] * len(middle)
     for first, _, length in difflib.SequenceMatcher(None, middle, other, autojunk=False).get_matching_blocks():
         matched[first : first + length] = [True] * length
     return [True] * head + matched + [True] * tail
+
+
+def _equal_at_first(one: list[tuple], other: list[tuple]) -> int:
+    return sum(itertools.takewhile(bool, map(tuple.__eq__, one, other)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, SerializeAsAny, model_serializer, model_validator
@@ -15,6 +15,7 @@ from netsim.support.seeds import seed_of_job
 from netsim.support.settings import Label, Settings, Time, by_kind, used_only
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Workload, WorkloadSpec
+from netsim.workload.excerpt import ExcerptSpec
 from netsim.workload.jobs.open_loop import OpenLoopJobs, timed
 from netsim.workload.jobs.run import Jobs, PlacedJob
 from netsim.workload.kinds import KINDS, Kind
@@ -28,6 +29,7 @@ _AS_JOBS = {name: kind.as_job or kind.spec for name, kind in KINDS.items()}
 class Job(Settings):
     """A job is written as a workload with two more keys."""
 
+    is_written_flat: ClassVar[bool] = True
     name: Label | None = None
     start: Time = 0
     workload: Annotated[SerializeAsAny[WorkloadSpec], by_kind(_AS_JOBS), named("workload")]
@@ -131,4 +133,4 @@ def _take(spec: WorkloadSpec, topology: TopologySpec, seed: int, free: np.ndarra
     return spec.place_among(free, ranks, topology, seed)
 
 
-WORKLOADS = KINDS | {"jobs": Kind(JobsSpec)}
+WORKLOADS = KINDS | {"jobs": Kind(JobsSpec), "excerpt": Kind(ExcerptSpec)}  # which hold other workloads

@@ -4,7 +4,7 @@ from typing import Any
 
 from netsim.network import Network
 from netsim.support.metrics import Metric, declare
-from netsim.topology.cost import cost_of_technology
+from netsim.topology.cost import cost_and_power
 from netsim.workload.base import Outcome
 
 declare(
@@ -27,7 +27,7 @@ def measure(network: Network, _: Outcome) -> dict[str, Any]:
     return {
         "packet_hops": network.packet_hops(),
         **fabric.counts(),
-        **cost_of_technology(network.damage.healthy, network.settings.technology),
+        **cost_and_power(network.damage.healthy, network.settings.technology),
         "failed_links": failed_ports // 2,
         "virtual_channels": channels,
         **({"queues": network.queues} if network.queues > 1 else {}),

@@ -1,0 +1,1 @@
+"""A search of the networks that could be built for some workloads, which recommends one."""

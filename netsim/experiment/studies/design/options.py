@@ -1,0 +1,94 @@
+"""What is known of each network that could be built, and the rule by which one is chosen."""
+
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+
+from netsim.experiment.studies.design.estimates import Candidate
+from netsim.experiment.studies.design.study import Study
+
+RESOLUTION = 0.01  # times that are closer than this are taken to be the same
+
+
+@dataclass(eq=False)
+class Option:
+    """An Option is a network with its cost, and the time of each workload on it."""
+
+    name: str
+    settings: dict[str, Any]  # of a run: its topology, technology and routing
+    figures: dict[str, float]  # its costs and power
+    ideal_s: list[float]
+    screened_s: list[float]
+    seeds_s: list[list[float]] = field(default_factory=list)  # as confirmed, for each seed
+    placements_s: dict[str, list[float]] = field(default_factory=dict)  # and for each other placement
+    doubt: float = 0  # the share by which an estimate from excerpts may be off
+    error: str = ""  # of a run that was to confirm it
+
+    @property
+    def candidate(self) -> Candidate:
+        """Its name and settings."""
+        return Candidate(self.name, self.settings)
+
+    @property
+    def cost_usd(self) -> float:
+        """The cost of the whole network."""
+        return self.figures["cost_usd"]
+
+    @property
+    def times_s(self) -> list[float]:
+        """The best estimate of each workload's time."""
+        return np.mean(self.seeds_s, axis=0).tolist() if self.seeds_s else self.screened_s
+
+    @property
+    def time(self) -> float:
+        """The geometric mean of the workloads' times, in seconds."""
+        return geometric_mean(self.times_s)
+
+    @property
+    def slowdown(self) -> float:
+        """The worst of the workloads' times, against the ideal network."""
+        return self.slowdown_of(self.times_s)
+
+    @property
+    def margin(self) -> float:
+        """The share by which its times are uncertain: half their range over the seeds, and what the method leaves."""
+        spread = np.ptp(self.seeds_s, axis=0) / 2 / self.times_s if self.seeds_s else 0
+        return float(np.max(spread)) + max(self.doubt, RESOLUTION)
+
+    def slowdown_of(self, times: list[float]) -> float:
+        """Return the worst of some times, against the ideal network."""
+        return float(np.max(np.divide(times, self.ideal_s)))
+
+
+def meeting(options: list[Option], study: Study) -> list[Option]:
+    """List, from the cheapest, the options that meet a study's aims."""
+    affordable = [each for each in options if each.cost_usd <= (study.budget or each.cost_usd) and not each.error]
+    affordable.sort(key=lambda each: (each.cost_usd, each.time))
+    if study.target:
+        return [each for each in affordable if each.slowdown <= study.target]
+    fastest = min((each.time for each in affordable), default=0)
+    return [each for each in affordable if each.time <= fastest * (1 + RESOLUTION)]
+
+
+def choice(options: list[Option], study: Study) -> Option | None:
+    """Return the cheapest option that meets a study's aims, if any does."""
+    return next(iter(meeting(options, study)), None)
+
+
+def nearest(options: list[Option], study: Study) -> Option:
+    """Return the choice, or else the option that is the closest to being one."""
+    affordable = [each for each in options if each.cost_usd <= (study.budget or each.cost_usd)]
+    if not affordable:
+        return min(options, key=lambda each: each.cost_usd)
+    return choice(options, study) or min(affordable, key=lambda each: (bool(each.error), each.slowdown))
+
+
+def front_of(options: list[Option]) -> list[Option]:
+    """List, from the cheapest, the options that nothing cheaper matches."""
+    front: list[Option] = []
+    for option in sorted(options, key=lambda each: (each.cost_usd, each.time)):
+        if not option.error and (not front or option.time < front[-1].time):
+            front.append(option)
+    return front

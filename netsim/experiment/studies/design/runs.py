@@ -1,0 +1,53 @@
+"""The runs of a design, which come in rounds, and are all kept in one results file."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from netsim.experiment.execution.plan import Plan, make_plan
+from netsim.experiment.execution.runner import execute
+from netsim.support.errors import InputError
+
+Record = dict[str, Any]
+
+
+class Wanted(NamedTuple):
+    """This is a run, with the network and the workload by which the results name it."""
+
+    network: str
+    workload: str
+    settings: dict[str, Any]
+
+
+class Runs:
+    """A search takes the same path when it is repeated, so after a kill it finds its earlier runs stored."""
+
+    def __init__(self, name: str, output: Path, jobs: int | None, scheduler: str | None) -> None:
+        self._plan, self._output, self._jobs, self._scheduler = Plan(name, "", [], None), output, jobs, scheduler
+        self._rows: dict[str, int] = {}
+        self._refused: dict[str, str] = {}
+        self._records: list[Record] = []
+
+    def do(self, wanted: list[Wanted]) -> None:
+        """Do those runs that have not been done."""
+        for each in wanted:
+            if (key := repr(each.settings)) not in self._rows and key not in self._refused:
+                try:
+                    (run,) = make_plan(each.settings).runs
+                except InputError as error:
+                    self._refused[key] = str(error).removeprefix("experiment: ")
+                    continue
+                self._rows[key] = len(self._plan.runs)
+                # Nobody wrote these settings, so none is warned of as idle.
+                self._plan.runs.append(run._replace(case=each.network, swept={"workload": each.workload}, written={}))
+        if len(self._plan.runs) > len(self._records):
+            self._records = execute(self._plan, self._output, self._jobs, False, self._scheduler).records()
+
+    def record(self, wanted: Wanted) -> Record:
+        """Return the figures of a run that was asked for, with its `error` if it failed or was refused."""
+        key = repr(wanted.settings)
+        return self._records[self._rows[key]] if key in self._rows else {"error": self._refused[key]}
+
+    def time(self, wanted: Wanted) -> float:
+        """Return the time of a run that succeeded."""
+        record = self.record(wanted)
+        return record.get("step_time_s") or record["completion_time_s"]

@@ -1,0 +1,209 @@
+"""Screens every candidate with `flow`, and confirms the finalists with `hybrid`."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netsim.experiment.execution.progress import say
+from netsim.experiment.results.store import Store
+from netsim.experiment.studies.design.estimates import Candidate, Estimator, Trial
+from netsim.experiment.studies.design.options import Option, choice, front_of, nearest
+from netsim.experiment.studies.design.runs import Runs, Wanted
+from netsim.experiment.studies.design.study import Study, read_study
+from netsim.experiment.studies.design.topologies import feasible_topologies, one_switch
+from netsim.experiment.studies.design.verdict import verdict
+from netsim.network.technologies import TECHNOLOGIES
+from netsim.support.errors import RunError, located
+
+_ROUNDS, _FINALISTS = 3, 3
+_NEARLY_AS_FAST, _HOPELESS = 1.1, 3  # times another network's time
+_FIGURES = ("cost_usd", "nics_cost_usd", "switches_cost_usd", "cables_cost_usd", "power_w")
+
+
+@dataclass
+class Search:
+    """A Search is a study that has been checked, with its candidate topologies."""
+
+    study: Study
+    topologies: dict[str, dict[str, Any]]
+    estimators: list[Estimator]
+
+
+def plan_search(source: str | Path, overrides: Mapping[str, Any]) -> Search:
+    """Read a study and find its candidates. Raises InputError for bad settings, or if no network can be built."""
+    study, hardware = read_study(source, overrides)
+    with located(source):
+        ideal = {"topology": one_switch(study, hardware)}
+        estimators = [Estimator(workload, ideal, study.seed) for workload in study.workloads]
+        for number, each in enumerate(estimators):
+            if each.name in [other.name for other in estimators[:number]]:
+                each.name += f" ({number + 1})"
+        return Search(study, feasible_topologies(study, hardware), estimators)
+
+
+def run_search(search: Search, output: Path | None, jobs: int | None, scheduler: str | None = None) -> dict[str, Any]:
+    """Return a design (docs/choosing.md), and store it with its runs. Raises RunError if no candidate can be run."""
+    with tempfile.TemporaryDirectory() as folder:
+        output = output or Path(folder) / "design.h5"
+        searcher = _Searcher(search, Runs(str(search.study.name), output, jobs, scheduler))
+        searcher.screen()
+        searcher.find_finalists()
+        searcher.confirm_finalists()
+        found = verdict(search.study, searcher.options, searcher.failures, search.estimators, searcher.runs)
+        if searcher.dropped:
+            found["assumptions"].append(
+                f"These were dropped, since a cheaper network is {_HOPELESS} times as fast on one kind of traffic: "
+                f"{'; '.join(searcher.dropped)}."
+            )
+        store = Store(output)
+        with store.writing(store.index()._replace(description=found["reason"], design=found)):
+            return found
+
+
+class _Searcher:
+    """This holds the options, and improves what is known of those that may be chosen."""
+
+    def __init__(self, search: Search, runs: Runs) -> None:
+        self.study, self.topologies, self.estimators, self.runs = (
+            search.study,
+            search.topologies,
+            search.estimators,
+            runs,
+        )
+        self.options: list[Option] = []
+        self.failures: dict[str, str] = {}
+        self.ideal_s: list[float] = []
+        self.dropped: list[str] = []
+
+    def _error_in(self, wanted: list[Wanted]) -> str:
+        return next(filter(None, (self.runs.record(each)["error"] for each in wanted)), "")
+
+    def screen(self) -> None:
+        """Screen every topology under the first technology, and the promising ones under the others."""
+        self.runs.do(wanted := [run for each in self.estimators for run in each.for_the_ideal()])
+        if error := self._error_in(wanted):
+            raise RunError(f"a workload fails even on one switch: {error}")
+        self.ideal_s = [self.runs.time(each.for_the_ideal()[0]) for each in self.estimators]
+        if not all(self.ideal_s):
+            raise RunError("a workload takes no time, so no network can be better than another; remove it")
+        first, *others = dict.fromkeys(self.study.technologies)
+        self._screen(self._worth_screening(first), [first])
+        if not self.options:
+            raise RunError(f"every candidate failed; the first: {next(iter(self.failures.values()))}")
+        by_time = sorted(self.options, key=lambda each: (round(each.slowdown, 2), each.cost_usd))
+        best_of_kind = {each.settings["topology"]["kind"]: each for each in reversed(by_time)}
+        promising = [each for each in best_of_kind.values() if each.time <= _NEARLY_AS_FAST * by_time[0].time]
+        kept = [each.settings["topology"] for each in (*front_of(self.options), *promising)]
+        self._screen([name for name, topology in self.topologies.items() if topology in kept], others)
+
+    def _candidate(self, name: str, technology: str) -> Candidate:
+        settings, has_several = self.study.network(technology), len(set(self.study.technologies)) > 1
+        title = f"{name} on {TECHNOLOGIES[technology].title}" if has_several else name
+        return Candidate(title, {"topology": self.topologies[name]} | settings)
+
+    def _worth_screening(self, technology: str) -> list[str]:
+        """Of large steps, run the quickest excerpt first: the networks that are worst at it take longest to screen."""
+        if not (large := [each for each in self.estimators if not each.is_screened_whole]):
+            return list(self.topologies)
+        quickest = min(large, key=lambda each: each.fewest_streams)
+        wanted = {name: quickest.for_screening(self._candidate(name, technology))[0] for name in self.topologies}
+        self.runs.do(list(wanted.values()))
+        found = {
+            name: (record["cost_usd"], self.runs.time(run))
+            for name, run in wanted.items()
+            if not (record := self.runs.record(run))["error"]
+        }
+        self.dropped = [
+            name
+            for name, (cost, time) in found.items()
+            if any(its_cost <= cost and _HOPELESS * its_time <= time for its_cost, its_time in found.values())
+        ]
+        return [name for name in self.topologies if name not in self.dropped]
+
+    def _screen(self, names: list[str], technologies: list[str]) -> None:
+        candidates = [self._candidate(name, technology) for technology in technologies for name in names]
+        if candidates:
+            say(f"screening {len(candidates)} candidates with `flow`")
+        wanted = [[run for each in self.estimators for run in each.for_screening(on)] for on in candidates]
+        self.runs.do([run for own in wanted for run in own])
+        for on, own in zip(candidates, wanted, strict=True):
+            if error := self._error_in(own):
+                self.failures[on.name] = error
+            else:
+                figures = {name: self.runs.record(own[0])[name] for name in _FIGURES}
+                times = [each.screened(on, self.runs) for each in self.estimators]
+                self.options.append(Option(*on, figures, self.ideal_s, times))
+
+    def _tried(self) -> list[Option]:
+        return [each for each in self.options if each.seeds_s and not each.error]
+
+    def find_finalists(self) -> None:
+        """Confirm, on one seed, the best of each technology, and then whatever may still beat the best so far."""
+        favourite = nearest(self.options, self.study)
+        next_cheaper = [each for each in front_of(self.options) if each.cost_usd < favourite.cost_usd][-1:]
+        trying = [*map(self._hope_of, self._by_technology()), *next_cheaper]
+        for _ in range(_ROUNDS):
+            self._confirm(list(dict.fromkeys(trying)), [Trial(self.study.seed)])
+            trying = [each for each in map(self._hope_of, self._by_technology()) if self._may_win(each)]
+
+    def _by_technology(self) -> list[list[Option]]:
+        each = ([one for one in self.options if one.settings["technology"] == name] for name in TECHNOLOGIES)
+        return list(filter(None, each))
+
+    def _expected(self, option: Option) -> Option:
+        """Return an option as it is likely to be confirmed: slower than screened, as the closest tried one is."""
+        alike = [each for each in self._tried() if each.settings["technology"] == option.settings["technology"]]
+        if option.seeds_s or not alike:
+            return option
+        closest = min(alike, key=lambda each: abs(each.slowdown_of(each.screened_s) - option.slowdown))
+        return replace(option, screened_s=(np.divide(closest.times_s, closest.screened_s) * option.screened_s).tolist())
+
+    def _hope_of(self, options: list[Option]) -> Option:
+        expected = list(map(self._expected, options))
+        return options[expected.index(nearest(expected, self.study))]
+
+    def _may_win(self, option: Option) -> bool:
+        if option.seeds_s or option.error:
+            return False
+        best = choice([*self._tried(), expected := self._expected(option)], self.study)
+        return best is expected or best is None
+
+    def confirm_finalists(self) -> None:
+        """Give the best and its closest rivals all seeds and placements, until the best has had them."""
+        trials = [Trial(self.study.seed + step) for step in range(self.study.seeds)]
+        trials += [Trial(self.study.seed, placement) for placement in self.study.placements]
+        done: list[Option] = []
+        while (tried := self._tried()) and (best := nearest(tried, self.study)) not in done:
+            rivals = sorted(tried, key=lambda each: (each is not best, abs(np.log(each.time / best.time))))
+            self._confirm(finalists := [best] if done else rivals[:_FINALISTS], trials)
+            done += finalists
+
+    def _confirm(self, options: list[Option], trials: list[Trial]) -> None:
+        def wanted(option: Option, trial: Trial) -> list[Wanted]:
+            return [run for each in self.estimators for run in each.for_confirming(option.candidate, trial)]
+
+        if options:
+            say(f"confirming with `hybrid`: {'; '.join(each.name for each in options)}")
+        self.runs.do([run for option in options for trial in trials for run in wanted(option, trial)])
+        for option in options:
+            option.seeds_s = []
+            for trial in trials:
+                if error := self._error_in(wanted(option, trial)):
+                    self.failures[f"{option.name}, {trial.placement or f'seed {trial.seed}'}"] = error
+                    option.error = option.error if trial.placement else error
+                    continue
+                times = [each.confirmed(option.candidate, trial, self.runs) for each in self.estimators]
+                if trial.placement:
+                    option.placements_s[trial.placement] = times
+                else:
+                    option.seeds_s.append(times)
+            if not option.error:
+                option.doubt = max(map(self._doubt, [option] * len(self.estimators), self.estimators, option.times_s))
+
+    def _doubt(self, option: Option, estimator: Estimator, time: float) -> float:
+        """Excerpts are short and all at once, so half of what they add to the time on `flow` is held to be in doubt."""
+        return abs(1 - self.runs.time(estimator.whole(option.candidate)) / time) / 2 if estimator.dimensions else 0

@@ -1,0 +1,97 @@
+"""The topologies that a design tries."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from netsim.experiment.studies.design.study import Study
+from netsim.network.model import build_model
+from netsim.network.spec import NetworkSpec
+from netsim.support.errors import InputError, suggest
+from netsim.support.progress import tracked
+from netsim.support.settings import parse
+from netsim.topology.cost import cost_and_power
+from netsim.topology.fabric import build_fabric
+from netsim.topology.families.candidates import FAMILIES, Candidate
+from netsim.topology.files.graphs import LINK_CLASSES
+from netsim.topology.hardware.spec import Hardware
+from netsim.topology.kinds import KINDS, topology_spec
+
+_TREES = ("fat_tree", "rail")
+
+
+def one_switch(study: Study, hardware: dict[str, Any]) -> dict[str, Any]:
+    """Return the ideal network: one switch that never blocks."""
+    endpoints = _endpoints(study.gpus, hardware)
+    return {"kind": "single_switch", "endpoints": endpoints, **_own_classes(hardware, "single_switch")}
+
+
+def feasible_topologies(study: Study, hardware: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return, by name, the settings of each different one that can be built within the study's radix."""
+    found, seen, refusal = dict[str, dict[str, Any]](), set(), None
+    for name, topology in tracked(list(_proposed(study, hardware)), "building the candidates"):
+        with suppress(InputError):
+            spec = topology_spec(topology)
+            fabric = build_fabric(spec.whole_graph(), spec)
+            if spec.switch.virtual_channels:
+                try:
+                    build_model(fabric, parse(NetworkSpec, study.network(study.technologies[0])))
+                except InputError as too_few:
+                    refusal = too_few
+                    continue
+            traits = (spec.kind, *fabric.counts().values(), cost_and_power(fabric)["cost_usd"])
+            if fabric.counts()["radix"] <= study.radix * spec.ports_per_nic and traits not in seen:
+                found[name if name not in found else f"{name} ({len(found)})"] = topology
+                seen.add(traits)
+    if not found:
+        raise refusal or InputError(
+            f"radix: no network of these families holds {_endpoints(study.gpus, hardware):,} endpoints; raise it, "
+            "or add families (rails need a node with `scale_up`)"
+        )
+    return found
+
+
+def _proposed(study: Study, hardware: dict[str, Any]) -> Iterator[Candidate]:
+    endpoints, node = _endpoints(study.gpus, hardware), parse(Hardware, hardware).servers(0).node
+
+    def part(planes: int) -> tuple[int, int]:
+        """A switch's port is split as a NIC's is, if the NICs are too few to be dealt whole."""
+        return (endpoints, study.radix * planes) if node.nic_count % planes else (endpoints // planes, study.radix)
+
+    # Planes pay by saving a tier, so by default only the fewest that do so are tried, and only for trees.
+    enough = next((each for each in (1, 2, 4, 8) if part(each)[0] <= part(each)[1] ** 2 // 2), 1)
+    for kind in study.families:
+        # Rails pay only where traffic can change rail quickly inside a node.
+        if kind == "rail" and not node.scale_up:
+            continue
+        for planes in dict.fromkeys(study.planes or [1, enough if kind in _TREES else 1]):
+            for name, keys in FAMILIES[kind](*part(planes)):
+                topology = {"kind": kind, **keys, "endpoints": endpoints, **_own_classes(hardware, kind)}
+                yield (f"{planes}-plane {name}", topology | {"planes": planes}) if planes > 1 else (name, topology)
+
+
+def _endpoints(gpus: int, hardware: dict[str, Any]) -> int:
+    node = parse(Hardware, hardware).servers(0).node
+    if gpus % node.gpus:
+        raise InputError(f"gpus: {gpus:,} are not a whole number of nodes with {node.gpus}; use a multiple")
+    return gpus // node.gpus * node.nic_count
+
+
+def _own_classes(hardware: dict[str, Any], kind: str) -> dict[str, Any]:
+    """Return the hardware's settings with `links` reduced to the classes that one kind of topology has.
+
+    `fabric` stands for all links between switches.
+    """
+    given = hardware.get("links") or {}
+    for name in given:
+        if name not in LINK_CLASSES:
+            raise InputError(f"links.{name}: there is no such class; {suggest(name, LINK_CLASSES)}")
+    if not given:
+        return hardware
+    links = {}
+    for name in KINDS[kind].link_classes:
+        if given.get(name):
+            links[name] = given[name]
+        elif name != "access" and given.get("fabric"):
+            links[name] = given["fabric"]
+    return hardware | {"links": links}

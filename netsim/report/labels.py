@@ -1,0 +1,108 @@
+"""Keeps a figure's labels apart, by measuring them."""
+
+import itertools
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from netsim.report.wording import printable
+from netsim.support.arithmetic import ceil_div
+
+CHARACTERS_PER_INCH = 15
+
+
+def wrapped(text: str, inches: float, lines: int = 2) -> str:
+    """Return a user's text in lines of about this width. A long one loses its middle, as names differ at the ends."""
+    text, width = " ".join(printable(text).split()), max(int(inches * CHARACTERS_PER_INCH), 6)
+    for kept in range(min(len(text), width * lines), 0, -1):
+        short = text if kept == len(text) else f"{text[: kept // 2]}…{text[-ceil_div(kept, 2) :]}"
+        if len(rows := textwrap.wrap(short, width)) <= lines:
+            return "\n".join(rows)
+    return text
+
+
+def legend_below(figure: Figure, entries: dict[str, Any], may_grow: bool = True) -> None:
+    """Add a legend of as few rows as fit under a figure, and make the figure taller by that much."""
+    width, labels = figure.get_figwidth(), [wrapped(name, min(figure.get_figwidth() - 0.7, 3), 3) for name in entries]
+    narrowest = 0.45 + min(map(len, labels)) / 25
+    most = max(min(int(width / narrowest), len(labels)), 1)
+    for columns in dict.fromkeys(ceil_div(len(labels), ceil_div(len(labels), each)) for each in range(most, 0, -1)):
+        legend = figure.legend(entries.values(), labels, loc="outside lower center", ncols=columns, handlelength=2.6)
+        box = legend.get_window_extent()
+        if box.width <= figure.bbox.width or columns == 1:
+            break
+        legend.remove()
+    if may_grow:
+        figure.set_figheight(figure.get_figheight() + box.height / figure.dpi + 0.05)
+
+
+def _shown_ticks(axis: Any) -> list[Text]:
+    low, high = sorted(axis.get_view_interval())
+    ticks = zip(axis.get_majorticklocs(), axis.get_major_ticks(), strict=False)
+    return [tick.label1 for place, tick in ticks if low <= place <= high and tick.label1.get_visible()]
+
+
+def _touching(texts: Sequence[Text], gap: float) -> Iterator[tuple[Text, Text]]:
+    boxes = [(each, Text.get_window_extent(each).padded(gap)) for each in texts if each.get_text().strip()]
+    return ((one, other) for (one, own), (other, its) in itertools.combinations(boxes, 2) if own.overlaps(its))
+
+
+def thin_ticks(figure: Any) -> None:
+    """Lay a figure out, and drop every other label of a scale until none touches the next."""
+    for _ in range(4):
+        figure.draw_without_rendering()
+        crowded = [axes.xaxis for axes in figure.axes if any(_touching(_shown_ticks(axes.xaxis), 1.5))]
+        if not crowded:
+            return
+        for axis, places, labels in [(each, each.get_majorticklocs(), each.get_ticklabels()) for each in crowded]:
+            texts = [label.get_text() for label in labels[::2]]
+            axis.set_major_locator(ticker.FixedLocator(places[::2]))
+            axis.set_major_formatter(ticker.FixedFormatter(texts))
+
+
+def label_points(axes: Axes, points: list[tuple[float, float]], texts: list[str], avoiding: np.ndarray) -> None:
+    """Write a short text by each point, clear of each other and of the points in `avoiding`. Call it last."""
+    figure: Any = axes.figure
+    figure.draw_without_rendering()
+    per_point = figure.dpi / 72
+    taken = axes.transData.transform(avoiding) / per_point
+    low, high = axes.bbox.get_points() / per_point + [[5], [-5]]
+    offsets = [
+        radius * np.array([np.cos(turn), np.sin(turn)])
+        for radius in range(9, 90, 6)
+        for turn in 0.8 + np.arange(12) * np.pi / 6
+    ]
+    for point, text in zip(points, texts, strict=True):
+        here = axes.transData.transform(point) / per_point
+        inside = [each for each in offsets if np.all((low <= here + each) & (here + each <= high))]
+        offset = next((each for each in inside if np.all(np.abs(taken - here - each).max(axis=1) > 8.5)), offsets[0])
+        line: Any = (
+            {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 3} if np.hypot(*offset) > 10 else None
+        )
+        place: Any = {"textcoords": "offset points", "ha": "center", "va": "center", "in_layout": False}
+        axes.annotate(text, point, tuple(offset), size=6.5, arrowprops=line, **place)
+        taken = np.vstack([taken, here + offset])
+
+
+def faults_in(figure: Figure) -> list[str]:
+    """Describe each label that overlaps another, or that leaves the figure."""
+    figure.draw_without_rendering()
+    texts = [*figure.texts, *(text for legend in figure.legends for text in legend.get_texts())]
+    for axes in figure.axes:
+        texts += [axes.title, *axes.texts, *(axes.legend_.get_texts() if axes.legend_ else ())]
+        for axis in (axes.xaxis, axes.yaxis) if axes.axison else ():
+            texts += [axis.label, *_shown_ticks(axis)]
+    page = figure.bbox.padded(1)
+    outside = (
+        each for each in texts if each.get_text() and page.count_contains(Text.get_window_extent(each).corners()) < 4
+    )
+    return [
+        *(f"{one.get_text()!r} overlaps {other.get_text()!r}" for one, other in _touching(texts, -0.5)),
+        *(f"{each.get_text()!r} leaves the figure" for each in outside),
+    ]

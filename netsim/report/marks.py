@@ -1,0 +1,126 @@
+"""Draws the marks of one panel: lines against a number, or bars against names, which lie flat so that those fit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from netsim.experiment.spec.sweep import DEFAULT_CASE
+from netsim.report.labels import wrapped
+from netsim.report.style import Look
+from netsim.report.wording import axis_title, setting_in_words, title
+from netsim.support.arithmetic import ceil_div
+from netsim.support.errors import InputError
+from netsim.support.units import magnitude
+
+MAX_BARS = 240
+_BAR_INCHES, _LINE_INCHES = 0.125, 0.125  # the least room for a bar, and for a line of its name
+
+
+class Curve(NamedTuple):
+    """A Curve is one series of a panel. A latency that is missing where it is `saturated` is off the scale."""
+
+    labels: pd.Series
+    values: np.ndarray
+    errors: np.ndarray
+    saturated: np.ndarray
+    look: Look
+
+
+def is_numeric(labels: pd.Series) -> bool:
+    """Tell whether every label that is present is a number or a quantity."""
+    return all(magnitude(label) for label in labels.dropna().unique())
+
+
+def name_rows(panel: Axes, names: list[str]) -> None:
+    """Give a panel of flat bars a row for each name, from the top."""
+    panel.set_yticks(range(len(names)), names)
+    panel.set_ylim(len(names) - 0.45, -0.55)
+    panel.tick_params("y", length=0)
+    panel.grid(False, axis="y")
+
+
+def height_of_rows(names: list[str], bars: int = 1) -> float:
+    """Return the inches that a panel needs for a row of so many bars for each name."""
+    lines = max(name.count("\n") for name in names) + 1
+    return 0.6 + len(names) * max(bars * _BAR_INCHES / 0.8, lines * _LINE_INCHES + 0.04)
+
+
+class Lines:
+    """Lines run over a setting whose values are numbers or quantities."""
+
+    value_axis = "y"
+
+    def __init__(self, labels: pd.Series, scale: str | None) -> None:
+        self._key, self._scale = str(labels.name), scale
+        self._places = {label: magnitude(label)[0] for label in labels.unique()}  # type: ignore[index]
+
+    def height(self, curves: int) -> float:
+        """Return the inches that a panel needs."""
+        return 2.2
+
+    def draw(self, panel: Axes, curve: Curve, position: int, curves: int) -> Any:
+        """Draw a curve, and return its handle for a legend."""
+        x = curve.labels.map(self._places).to_numpy(float)
+        order, line = np.argsort(x), curve.look.line
+        if np.isfinite(curve.errors).any():
+            panel.errorbar(x, curve.values, curve.errors, fmt="none", color=line["color"], lw=0.7, capsize=1.5)
+        if curve.saturated.any():
+            end = x[curve.saturated].min()
+            stable = order[(x[order] <= end) & np.isfinite(curve.values[order])]
+            start = (x[stable[-1]], curve.values[stable[-1]]) if len(stable) else (end, 0)
+            arrow, top = line | {"arrowstyle": "->", "alpha": 0.55, "linewidth": 0.8}, panel.get_xaxis_transform()
+            panel.annotate("", (end, 1), start, xycoords=top, textcoords="data", arrowprops=arrow)
+        return panel.plot(x[order], curve.values[order], linewidth=1.1, **line, **curve.look.marker)[0]
+
+    def finish(self, panel: Axes) -> None:
+        """Set the title, the scale and the ticks of the setting's axis."""
+        panel.set_xlabel(axis_title(title(self._key), ""))
+        ticks = sorted({place: label for label, place in self._places.items()}.items())
+        lowest, highest = ticks[0][0], ticks[-1][0]
+        if self._key in ("workload.load", "offered_load") and self._scale != "log":
+            panel.set_xlim(0, highest * 1.04)
+            return
+        if self._scale == "log" or (not self._scale and 0 < 8 * lowest <= highest):
+            panel.set_xscale("log")
+            panel.xaxis.set_minor_locator(ticker.NullLocator())
+        places, labels = zip(*ticks[:: ceil_div(len(ticks), 7)], strict=True)
+        panel.set_xticks(places, labels)
+
+
+class Bars:
+    """Bars stand for the values of a setting that are names. Each has its figure at its end."""
+
+    value_axis = "x"
+
+    def __init__(self, labels: pd.Series, inches: float) -> None:
+        self._key, self._places = str(labels.name), {label: place for place, label in enumerate(labels.unique())}
+        named = ["" if label == DEFAULT_CASE else setting_in_words(self._key, label) for label in self._places]
+        self._names = [wrapped(name, inches) for name in named]
+
+    def height(self, curves: int) -> float:
+        """Return the inches that a panel needs. Raises InputError if it would have too many bars."""
+        if (bars := curves * len(self._names)) > MAX_BARS:
+            raise InputError(f"{bars} bars are too many (the limit is {MAX_BARS}); plot `show --csv`")
+        return max(height_of_rows(self._names, curves), 1.2)
+
+    def draw(self, panel: Axes, curve: Curve, position: int, curves: int) -> Any:
+        """Draw a series at its `position` among a panel's `curves`, and return its handle for a legend."""
+        y = curve.labels.map(self._places).to_numpy(float) + 0.8 * ((position + 0.5) / curves - 0.5)
+        errors = curve.errors if np.isfinite(curve.errors).any() else None
+        whiskers = {"linewidth": 0.7, "capsize": 1.5, "ecolor": "#555555"}
+        bars = panel.barh(y, curve.values, 0.8 / curves, xerr=errors, error_kw=whiskers, **curve.look.bar)
+        beside: Any = {"xytext": (2, 0), "textcoords": "offset points", "va": "center", "size": 6.5}
+        for place, value, error in zip(y, curve.values, np.nan_to_num(curve.errors), strict=True):
+            if np.isfinite(value):
+                panel.annotate(f"{value:,.0f}" if value >= 100 else f"{value:.3g}", (value + error, place), **beside)
+        for place in y[curve.saturated & ~np.isfinite(curve.values)]:
+            panel.annotate("saturated", (0, place), xycoords=panel.get_yaxis_transform(), **beside)
+        return bars
+
+    def finish(self, panel: Axes) -> None:
+        """Name the rows."""
+        name_rows(panel, self._names)
+        panel.set_xmargin(0.16)

@@ -1,0 +1,87 @@
+"""How every figure looks: type for a paper's column, and marks that differ in more than their colour."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from netsim.support.errors import InputError
+
+STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.titlesize": 9,
+    "legend.fontsize": 7.5,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e6e6e6",
+    "grid.linewidth": 0.6,
+    "hatch.linewidth": 0.5,
+    "legend.frameon": False,
+    "legend.columnspacing": 1.2,
+    "legend.labelspacing": 0.35,
+    "lines.markersize": 4.5,
+    "savefig.dpi": 300,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # a $ in a user's label is a dollar sign
+}
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Dark and light take turns, for print in grey.
+COLOURS = ["#0072B2", "#E69F00", "#000000", "#56B4E9", "#D55E00", "#009E73", "#CC79A7", "#999999"]
+DASHES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]
+MARKERS = ["o", "s", "^", "D", "v", "P", "X"]
+_HATCHES = ["", "/////", "", "....", "xxxx", "\\\\\\\\\\", "||||", "----", "oo"]
+
+
+class Look(NamedTuple):
+    """A Look tells one curve, or one kind of bar, from the others."""
+
+    number: int
+    colour: int
+    pattern: int  # of the dashes
+
+    @property
+    def line(self) -> dict[str, Any]:
+        """The settings of a line."""
+        return {"color": COLOURS[self.colour % len(COLOURS)], "linestyle": DASHES[self.pattern % len(DASHES)]}
+
+    @property
+    def marker(self) -> dict[str, Any]:
+        """Open markers of different shapes and sizes stay visible where curves coincide."""
+        shape = MARKERS[self.number % len(MARKERS)]
+        return {"marker": shape, "markerfacecolor": "none", "markersize": 5 - self.number % 3 * 0.6}
+
+    @property
+    def bar(self) -> dict[str, Any]:
+        """The settings of a bar."""
+        hatch = _HATCHES[self.number % len(_HATCHES)]
+        return {"color": self.line["color"], "hatch": hatch, "edgecolor": "white", "linewidth": 0.4}
+
+
+def look(number: int) -> Look:
+    """Return the look of one in a plain list of curves or bars."""
+    return Look(number, number, number)
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Apply netsim's style to the figures that are drawn and saved inside the block."""
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write a figure to a file, within `styled()`. Raises InputError if it cannot be written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error.strerror}); name another folder") from None
