@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/.runtime
 	$(BIN)/netsim run fat-tree-vs-dragonfly -o results/fat-tree-vs-dragonfly.h5
-	$(BIN)/netsim run experts-on-a-dragonfly -o results/experts-on-a-dragonfly.h5
+	$(BIN)/netsim run experts-on-a-dragonfly -o results/experts-on-a-dragonfly.h5 --no-plots
 	$(BIN)/netsim report results/experts-on-a-dragonfly.h5
 
 test: .venv/.dev

@@ -1,6 +1,6 @@
 """Long sweeps stay linear, and neither a killed runner nor a killed worker loses a finished run. Linux only.
 
-Usage: python benchmarks/stress_sweep.py [growth] [kills] [worker]
+Usage: python benchmarks/stress_sweep.py [growth] [kills] [worker] [design]
 """
 
 import json
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -136,8 +137,28 @@ def worker(folder):
     yield "Running again after it", f"exit {status}; {repeated} repeated", (status, repeated) == (0, 1)
 
 
+def design(folder):
+    exchange = {"kind": "collective", "op": "all_to_all", "size": "2MB"}
+    study = {"gpus": 32, "radix": 8, "slowdown": 1.5, "families": ["fat_tree", "hyperx"], "workloads": [exchange]}
+    (folder / "study.yaml").write_text(json.dumps(study))
+
+    def search(name, patience_s=PATIENCE_S):
+        command = [sys.executable, "-m", "netsim", "design", folder / "study.yaml", "-o", folder / name, "-j", "1"]
+        with suppress(subprocess.TimeoutExpired):  # which kills it
+            subprocess.run(command, capture_output=True, timeout=patience_s, check=True)
+            return netsim.load(folder / name).design
+
+    search("compiled.h5")
+    started, expected = time.perf_counter(), search("undisturbed.h5")
+    whole, killed = time.perf_counter() - started, 0
+    while not (found := search("killed.h5", whole * (0.4 + 0.05 * killed))):
+        killed += 1
+    holds = killed > 0 and found == expected
+    yield f"{killed} kills of a design", "the same design" if holds else "another design, or no kill", holds
+
+
 def main():
-    checks, all_hold = {check.__name__: check for check in (growth, kills, worker)}, True
+    checks, all_hold = {check.__name__: check for check in (growth, kills, worker, design)}, True
     with tempfile.TemporaryDirectory() as folder:
         measure(write_sweep(Path(folder, "compile.yaml"), TINY, 1))
         print("| Check | Found | Holds |\n|---|---|---|")

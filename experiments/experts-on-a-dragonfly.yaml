@@ -1,11 +1,12 @@
 # A training step with experts on the two networks of fat-tree-vs-dragonfly, whose traffic is like its next_group
 name: experts-on-a-dragonfly
 description: >-
-  Each expert group of 64 GPUs fills two groups of the dragonfly, and one global link joins those. So its all-to-alls are
-  the next_group traffic of the curves: minimal routing puts them on that link, and adaptive routing pays for a detour.
-workload: {kind: training, model: qwen3-235b-a22b, parallel: {expert: 64, zero: 1}, global_batch: 1024}
-workload.model.layers: 4 # of its 94, which are all alike
-engine: flow
+  The 64 GPUs that share the experts fill two groups of the dragonfly, and one global link joins those. So half of each
+  all-to-all is the next_group traffic of the curves. Minimal routing puts it all on that link, and adaptive routing
+  spreads it through the other groups.
+workload: {kind: training, model: qwen3-235b-a22b, parallel: {expert: 64, zero: 1}, ranks: 64, global_batch: 256}
+workload.model.layers: 2 # of its 94, which are all alike
+engine: hybrid
 cases:
   fat tree: {topology: fat-tree-1024}
   dragonfly: {topology: dragonfly-1056, topology.groups: 32}

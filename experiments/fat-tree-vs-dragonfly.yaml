@@ -12,4 +12,4 @@ sweep:
   # next_group sends from each block of 32 endpoints to the next: the same pairs on both networks.
   "workload.pattern, workload.group_size": [[uniform, null], [next_group, 32]]
   routing: [minimal, adaptive]
-  workload.load: [0.01, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
+  workload.load: [0.02, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9]

@@ -40,6 +40,14 @@ def draw_experiment(seed):
         experiment["threads"] = rng.choice([1, 1, 1, 2])
     if rng.random() < 0.35:
         add_transport(rng, experiment)
+    for job in jobs_of(experiment):
+        if job["kind"] == "training" and rng.random() < 0.3:
+            job["traffic_scale"] = {rng.choice(["tensor", "data", "pipeline"]): rng.choice([0.3, 2])}
+    if experiment["workload"]["kind"] == "collective" and "node" not in topology and rng.random() < 0.4:
+        excerpt = {"kind": "excerpt", "workload": experiment["workload"], "size": rng.choice([1, 50_000])}
+        if chosen := excerpt["workload"].pop("traffic_class", None):
+            excerpt["traffic_class"] = chosen
+        experiment["workload"] = excerpt
     return experiment
 
 

@@ -14,7 +14,7 @@ def design(
     jobs: Jobs = None,
     settings: Overrides = None,
     scheduler: Scheduler = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Every candidate, as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="The whole design, as JSON.")] = False,
 ) -> None:
     """Try the networks that could be built, and recommend one."""
     from netsim.experiment.studies.design.search import plan_search, run_search

@@ -4,15 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
-from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from netsim.experiment.results.results import INTERVAL
 from netsim.experiment.spec.plots import WIDTHS, PlotSettings
-from netsim.report.labels import legend_below, thin_ticks, wrapped
+from netsim.report.labels import label_log_scale, legend_below, thin_ticks, wrapped
 from netsim.report.marks import Bars, Curve, Lines, is_numeric
-from netsim.report.style import COLOURS, Look
+from netsim.report.style import COLOURS, Look, StyledFigure
 from netsim.report.wording import axis_title, best_unit, printable, setting_in_words
 from netsim.support.arithmetic import ceil_div
 from netsim.support.errors import InputError
@@ -20,7 +18,7 @@ from netsim.support.metrics import Metric, describe
 
 MAX_SERIES = 40
 _MOST_RATIO_ON_ONE_SCALE = 10  # between panels; beyond it, the lower one would look empty
-_NARROWEST_PANEL = 2.2  # inches
+_NARROWEST_PANEL, _TALLEST = 2.2, 60  # inches
 
 
 @dataclass
@@ -61,8 +59,9 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
     else:
         columns = min(max(int(width / _NARROWEST_PANEL), 1), 2 if len(contents) == 4 else len(contents))
         rows = ceil_div(len(contents), columns)
-        size = width, height[0] if height else rows * (marks.height(len(looks)) + 0.2 * (len(contents) > 1))
-        figure = Figure(figsize=size, layout="constrained")
+        needed = rows * (marks.height(len(looks)) + 0.2 * (len(contents) > 1))
+        size = width, height[0] if height else min(needed, _TALLEST)
+        figure = StyledFigure(figsize=size, layout="constrained")
         shares: Any = {"sharey": is_one_scale or not has_lines, "sharex": is_one_scale and not has_lines}
         panels = list(figure.subplots(rows, columns, squeeze=False, **shares).flat)
     scale, unit = best_unit(chart.metric.unit, summary[list(chart.metrics)].stack().median())
@@ -75,7 +74,8 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
             handles[_name_of(chart.series, key)] = marks.draw(panel, curve, position, len(curves))
         marks.finish(panel)
         heading = ", ".join(filter(None, [name and setting_in_words(chart.split or "", name), chart.metrics[metric]]))
-        panel.set_title(wrapped(heading, 0.55 * width / min(len(contents), 3) + 0.6 * has_lines))
+        if heading and not axes:
+            panel.set_title(wrapped(heading, 0.55 * width / min(len(contents), 3) + 0.6 * has_lines))
         if chart.diagonal and has_lines:
             panel.axline((0, 0), slope=1, color="#bbbbbb", linewidth=0.7, zorder=1)
     for number, (panel, (_, part, metric)) in enumerate(zip(panels, contents, strict=False)):
@@ -88,7 +88,8 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
     if axes:
         if chart.series:
             axes.legend(handles.values(), [wrapped(name, 2.5) for name in handles])
-        axes.set_title(printable(settings.title or ""))
+        if settings.title:
+            axes.set_title(printable(settings.title))
         return figure
     if settings.title:
         figure.suptitle(wrapped(settings.title, 0.85 * width))
@@ -133,9 +134,7 @@ def _scale_values(panel: Axes, name: str, values: pd.Series, chart: Chart) -> No
     axis, set_limits = getattr(panel, f"{name}axis"), getattr(panel, f"set_{name}lim")
     if chart.settings.yscale == "log" or (is_wide and not chart.settings.yscale):
         panel.set(**{f"{name}scale": "log"})
-        axis.set_major_locator(ticker.LogLocator(subs=(1,) if values.max() > 30 * values.min() else (1, 2, 5)))
-        axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-        axis.set_minor_formatter(ticker.NullFormatter())
+        label_log_scale(axis, values.max() > 30 * values.min())
     elif values.max() > 0:
         panel.update_datalim([(0, 0)], updatex=name == "x", updatey=name == "y")
         panel.autoscale(axis=name)  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from netsim.experiment.results.results import INTERVAL
 from netsim.experiment.spec.plots import WIDTHS
+from netsim.experiment.studies.pareto import on_pareto_front
 from netsim.report.finding import Comparison
 from netsim.report.labels import label_points, legend_below, thin_ticks, wrapped
 from netsim.report.marks import height_of_rows, name_rows
@@ -15,7 +16,7 @@ from netsim.report.style import MARKERS, look
 from netsim.report.wording import axis_title, best_unit, title
 from netsim.support.metrics import describe
 
-MAX_BARS = 60
+_MOST_ROWS = 60
 _TIME_PARTS = ["compute_s", "pipeline_bubble_s", "exposed_communication_s", "stall_s"]
 _COST_PARTS = ["nics_cost_usd", "switches_cost_usd", "cables_cost_usd"]
 
@@ -29,6 +30,7 @@ class Dot(NamedTuple):
     kind: str = ""  # gives its marker
     error: float = 0
     is_chosen: bool = False
+    is_hollow: bool = False  # for a rough estimate
 
 
 def stacked(entries: pd.DataFrame, parts: list[str], label: str) -> Figure | None:
@@ -36,7 +38,7 @@ def stacked(entries: pd.DataFrame, parts: list[str], label: str) -> Figure | Non
     parts = [part for part in parts if part in entries and entries[part].fillna(0).any()]
     if not parts:
         return None
-    entries = entries.head(MAX_BARS)
+    count, entries = len(entries), entries.head(_MOST_ROWS)
     names, amounts = [wrapped(name, 2.6) for name in entries["name"]], entries[parts].fillna(0)
     figure = Figure(figsize=(WIDTHS["page"], height_of_rows(names)), layout="constrained")
     scale, unit = best_unit(describe(parts[0]).unit, amounts.sum(axis=1).max())
@@ -47,6 +49,8 @@ def stacked(entries: pd.DataFrame, parts: list[str], label: str) -> Figure | Non
         left = left + own
     name_rows(panel, names)
     panel.set_xlabel(axis_title(label, unit))
+    if count > _MOST_ROWS:
+        panel.set_title(f"The first {_MOST_ROWS} of {count}")
     legend_below(figure, handles)
     return figure
 
@@ -82,8 +86,7 @@ def cost_against_score(comparison: Comparison) -> tuple[Figure, str] | None:
 
 def _on_front(scores: np.ndarray, metric: str) -> np.ndarray:
     """Mark, among scores from the cheapest network on, those that none before matches."""
-    lower_is_better = -scores if describe(metric).better == "higher" else scores
-    return lower_is_better < np.minimum.accumulate([np.inf, *lower_is_better[:-1]])
+    return on_pareto_front(-scores if describe(metric).better == "higher" else scores)
 
 
 def cost_figure(dots: list[Dot], price: str, metric: str) -> Figure:
@@ -94,12 +97,15 @@ def cost_figure(dots: list[Dot], price: str, metric: str) -> Figure:
     points, errors = np.array([each[:2] for each in dots]) / (x_scale, y_scale), np.array([e.error for e in dots])
     figure = Figure(figsize=(WIDTHS["page"], 2.9), layout="constrained")
     panel, handles = figure.subplots(), dict[str, Any]()
-    front = points[_on_front(points[:, 1], metric)]
+    x, y = points.T
+    front = points[_on_front(y, metric)]
     (handles["Pareto front"],) = panel.step(*front.T, where="post", color="#777777", linewidth=0.8)
     for number, kind in enumerate(sorted({each.kind for each in dots})):
-        own, colour = np.array([each.kind == kind for each in dots]), look(number).line["color"]
-        style: Any = {"fmt": MARKERS[number], "color": colour, "markersize": 4, "linewidth": 0.7}
-        handles[kind or "network"] = panel.errorbar(points[own, 0], points[own, 1], errors[own] / y_scale, **style)[0]
+        for is_hollow in (True, False):
+            own = np.array([each.kind == kind and each.is_hollow == is_hollow for each in dots])
+            style: Any = {"fmt": MARKERS[number], "color": look(number).line["color"], "markersize": 4, "lw": 0.7}
+            style |= {"markerfacecolor": "none", "markeredgewidth": 0.7} if is_hollow else {}
+            handles[kind or "network"] = panel.errorbar(x[own], y[own], errors[own] / y_scale, **style)[0]
     for point in points[[each.is_chosen for each in dots]]:
         (handles["recommended"],) = panel.plot(*point, "o", color="#D55E00", markersize=11, markerfacecolor="none")
     panel.set(xlabel=axis_title(title(price), x_unit), ylabel=axis_title(title(metric), y_unit))

@@ -6,6 +6,7 @@ import yaml
 from matplotlib.figure import Figure
 from rich.table import Table
 
+from netsim.experiment.studies.design.runs import time_of
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.program.breakdown import DIMENSIONS
 from netsim.report.comparisons import Dot, cost_figure
@@ -18,7 +19,7 @@ _MOST_SLOWDOWN_DRAWN = 2  # times the best's; slower candidates would press the 
 
 def best_of(design: Design) -> dict[str, Any]:
     """Return the recommended candidate, or the nearest if none is."""
-    return next(each for each in design["candidates"] if each["name"] == design["nearest"])
+    return next(each for each in design["candidates"] if each["name"] == design["best"])
 
 
 def shortlist(design: Design) -> list[dict[str, Any]]:
@@ -27,7 +28,7 @@ def shortlist(design: Design) -> list[dict[str, Any]]:
     shown = [
         each for each in design["candidates"] if each["confirmed"] or (each["on_front"] and each["time_s"] <= limit)
     ]
-    return sorted(shown, key=lambda each: (each["name"] != design["nearest"], not each["confirmed"]))
+    return sorted(shown, key=lambda each: (each["name"] != design["best"], not each["confirmed"]))
 
 
 def candidate_rows(design: Design, candidates: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
@@ -38,9 +39,10 @@ def candidate_rows(design: Design, candidates: list[dict[str, Any]]) -> tuple[li
         "power",
         *(each["name"] for each in design["workloads"]),
         "over ideal",
-        "engine",
+        "timed by",
         "verdict",
     ]
+    methods = ", ".join(dict.fromkeys(each["confirmed_by"] for each in design["workloads"]))
     return headings, [
         [
             each["name"],
@@ -48,7 +50,7 @@ def candidate_rows(design: Design, candidates: list[dict[str, Any]]) -> tuple[li
             in_units("W", each["power_w"]),
             *(in_units("s", time) for time in each["times_s"]),
             f"{max(each['slowdown'] - 1, 0):.1%}" + (f" ±{each['margin']:.1%}" if each["margin"] else ""),
-            "hybrid" if each["confirmed"] else "flow",
+            methods if each["confirmed"] else "screening",
             each["verdict"],
         ]
         for each in candidates
@@ -64,7 +66,8 @@ def bill_rows(design: Design) -> tuple[list[str], list[list[str]]]:
     """Return the headings and the rows of the bill of materials, with its total."""
     best, rows = best_of(design), []
     for item in design["bill_of_materials"]:
-        cost, speed = item["cost_usd"], f"{item['bandwidth'] / 1e9:g} Gb/s" if item["bandwidth"] else ""
+        cost, rate = item["cost_usd"], item["bandwidth_bytes_per_s"]
+        speed = f"{8 * rate / 1e9:g} Gb/s" if rate else ""
         prices = [f"${cost / item['quantity']:,.0f}", f"${cost:,.0f}"] if cost else ["", ""]
         power = in_units("W", item["power_w"]) if item["power_w"] else ""
         rows.append([item["name"], speed, f"{item['quantity']:,.0f}", *prices, power])
@@ -81,8 +84,8 @@ def experiment_text(design: Design) -> str:
     return "".join(f"{key}: {line.strip()[1:-1]}\n" for key, line in zip(settings, lines, strict=True))
 
 
-def front_figure(design: Design, figure_of: str = "cost_usd") -> Figure:
-    """Draw the candidates' step time against their cost or power, with the shortlist numbered."""
+def front_figure(design: Design, figure_of: str, metric: str) -> Figure:
+    """Draw the candidates' time against their cost or power, with the shortlist numbered."""
     numbers = {each["name"]: number for number, each in enumerate(shortlist(design), start=1)}
     limit = _MOST_SLOWDOWN_DRAWN * best_of(design)["time_s"]
     dots = [
@@ -93,16 +96,17 @@ def front_figure(design: Design, figure_of: str = "cost_usd") -> Figure:
             TECHNOLOGIES[each["technology"]].title,
             each["time_s"] * (each["margin"] or 0),
             each["name"] == design["recommended"],
+            not each["confirmed"],
         )
         for each in design["candidates"]
         if each["time_s"] <= limit
     ]
-    return cost_figure(dots, figure_of, "step_time_s")
+    return cost_figure(dots, figure_of, metric)
 
 
 def bottleneck(name: str, record: dict[str, Any]) -> str:
     """Say what holds a workload up, from its run on the best candidate."""
-    time = record.get("step_time_s") or record["completion_time_s"]
+    time = time_of(record)
     exposed = {dimension: record.get(f"exposed_{dimension}_s") or 0 for dimension in DIMENSIONS}
     worst = max(exposed, key=exposed.__getitem__)
     text = f"{name} waits for communication for {(record.get('exposed_communication_s') or 0) / time:.0%} of its time"

@@ -2,6 +2,7 @@
 
 from itertools import zip_longest
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
@@ -9,10 +10,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize, to_rgba
 from matplotlib.figure import Figure
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from netsim.experiment.spec.plots import WIDTHS
+from netsim.topology.tiers import tiers
 
 MAX_LINES = 20_000
 _COLOURS = "viridis_r"  # which is darker with the load, also in grey
@@ -29,7 +29,8 @@ def draw_network(links: pd.DataFrame, busiest: float) -> Figure:
     is_access = (links["link_class"] == "access").to_numpy()
     # Endpoints' ports come first in the table.
     is_endpoint = np.arange(len(names)) < is_access.sum() // 2
-    tier = _tiers(source, target, is_endpoint, names)
+    found = tiers(nx.Graph(np.column_stack([source, target]).tolist()), np.flatnonzero(is_endpoint).tolist())
+    tier = np.array([found.get(node, np.inf) for node in range(len(names))], float)
     switches = np.flatnonzero(~is_endpoint & np.isfinite(tier))
     is_flat = tier[switches].max() == 1 and not is_access.all()
     angle = 2 * np.pi * _spread(tier)
@@ -68,14 +69,6 @@ def draw_network(links: pd.DataFrame, busiest: float) -> Figure:
         panel.set_yticks(range(len(counts)), named)
         panel.tick_params(length=0)
     return figure
-
-
-def _tiers(source: np.ndarray, target: np.ndarray, is_endpoint: np.ndarray, names: pd.Index) -> np.ndarray:
-    """Return each node's distance from the endpoints. A leaf that has none is put with the others, not above spines."""
-    adjacency = sparse.csr_array((np.ones(len(source)), (source, target)), shape=(len(names),) * 2)
-    tier = csgraph.dijkstra(adjacency, unweighted=True, indices=np.flatnonzero(is_endpoint), min_only=True)
-    kinds = pd.Series(names).str.extract(r"(?i)(leaf|spine|core)", expand=False).str.lower()
-    return pd.Series(tier).groupby(kinds).transform("min").fillna(pd.Series(tier)).where(~is_endpoint, 0).to_numpy()
 
 
 def _spread(height: np.ndarray) -> np.ndarray:

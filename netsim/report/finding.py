@@ -6,7 +6,7 @@ import pandas as pd
 
 from netsim.experiment.results.results import Results
 from netsim.experiment.spec.sweep import DEFAULT_CASE
-from netsim.report.wording import printable, quantity, setting_in_words, title
+from netsim.report.wording import printable, quantity, setting_in_words, shortened, title
 from netsim.support.metrics import describe
 
 _CLOSE = 0.05
@@ -34,9 +34,7 @@ class Comparison(NamedTuple):
 def name_of(row: Any, keys: list[str]) -> str:
     """Name a row of a summary by its values of these keys."""
     words = [setting_in_words(key, row[key]) for key in keys if pd.notna(row[key]) and row[key] != DEFAULT_CASE]
-    return printable(
-        ", ".join(word if len(word) <= _LONGEST_NAME else f"{word[:_LONGEST_NAME]}..." for word in words if word)
-    )
+    return ", ".join(shortened(printable(word), _LONGEST_NAME) for word in words if word)
 
 
 def comparisons_in(results: Results) -> list[Comparison]:
@@ -52,10 +50,11 @@ def comparisons_in(results: Results) -> list[Comparison]:
         for metric in ("accepted_load", "step_time_s", "completion_time_s"):
             if metric in rows and rows[metric].notna().any():
                 own, rows = rows[rows[metric].notna()], rows[rows[metric].isna()]
-                names = [name_of(row, [key for key in keys if key not in conditions]) for _, row in own.iterrows()]
+                naming = [key for key in keys if key not in conditions]
+                names = [name_of(row, naming) for _, row in own.iterrows()]
                 entries = own.assign(name=[name or "the network" for name in names], score=own[metric])
                 entries = entries.sort_values("score", ascending=describe(metric).better == "lower", kind="stable")
-                found.append(Comparison(name_of(own.iloc[0], conditions), metric, entries.drop_duplicates("name")))
+                found.append(Comparison(name_of(own.iloc[0], conditions), metric, entries.drop_duplicates(naming)))
     return found
 
 

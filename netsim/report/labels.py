@@ -11,18 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from netsim.report.wording import printable
+from netsim.report.wording import printable, shortened
 from netsim.support.arithmetic import ceil_div
 
 CHARACTERS_PER_INCH = 15
 
 
 def wrapped(text: str, inches: float, lines: int = 2) -> str:
-    """Return a user's text in lines of about this width. A long one loses its middle, as names differ at the ends."""
+    """Return a user's text in lines of about this width."""
     text, width = " ".join(printable(text).split()), max(int(inches * CHARACTERS_PER_INCH), 6)
     for kept in range(min(len(text), width * lines), 0, -1):
-        short = text if kept == len(text) else f"{text[: kept // 2]}…{text[-ceil_div(kept, 2) :]}"
-        if len(rows := textwrap.wrap(short, width)) <= lines:
+        if len(rows := textwrap.wrap(shortened(text, kept), width)) <= lines:
             return "\n".join(rows)
     return text
 
@@ -42,22 +41,31 @@ def legend_below(figure: Figure, entries: dict[str, Any], may_grow: bool = True)
         figure.set_figheight(figure.get_figheight() + box.height / figure.dpi + 0.05)
 
 
-def _shown_ticks(axis: Any) -> list[Text]:
+def shown_ticks(axis: Any) -> list[Text]:
+    """List the labels of an axis that lie within its view."""
     low, high = sorted(axis.get_view_interval())
     ticks = zip(axis.get_majorticklocs(), axis.get_major_ticks(), strict=False)
     return [tick.label1 for place, tick in ticks if low <= place <= high and tick.label1.get_visible()]
 
 
-def _touching(texts: Sequence[Text], gap: float) -> Iterator[tuple[Text, Text]]:
+def touching(texts: Sequence[Text], gap: float) -> Iterator[tuple[Text, Text]]:
+    """Yield each pair of texts whose boxes overlap, once both are wider by `gap` pixels all round."""
     boxes = [(each, Text.get_window_extent(each).padded(gap)) for each in texts if each.get_text().strip()]
     return ((one, other) for (one, own), (other, its) in itertools.combinations(boxes, 2) if own.overlaps(its))
+
+
+def label_log_scale(axis: Any, is_wide: bool) -> None:
+    """Label a log scale with plain numbers: powers of ten, and unless it is wide, their doubles and halves."""
+    axis.set_major_locator(ticker.LogLocator(subs=(1,) if is_wide else (1, 2, 5)))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def thin_ticks(figure: Any) -> None:
     """Lay a figure out, and drop every other label of a scale until none touches the next."""
     for _ in range(4):
         figure.draw_without_rendering()
-        crowded = [axes.xaxis for axes in figure.axes if any(_touching(_shown_ticks(axes.xaxis), 1.5))]
+        crowded = [axes.xaxis for axes in figure.axes if any(touching(shown_ticks(axes.xaxis), 1.5))]
         if not crowded:
             return
         for axis, places, labels in [(each, each.get_majorticklocs(), each.get_ticklabels()) for each in crowded]:
@@ -88,21 +96,3 @@ def label_points(axes: Axes, points: list[tuple[float, float]], texts: list[str]
         place: Any = {"textcoords": "offset points", "ha": "center", "va": "center", "in_layout": False}
         axes.annotate(text, point, tuple(offset), size=6.5, arrowprops=line, **place)
         taken = np.vstack([taken, here + offset])
-
-
-def faults_in(figure: Figure) -> list[str]:
-    """Describe each label that overlaps another, or that leaves the figure."""
-    figure.draw_without_rendering()
-    texts = [*figure.texts, *(text for legend in figure.legends for text in legend.get_texts())]
-    for axes in figure.axes:
-        texts += [axes.title, *axes.texts, *(axes.legend_.get_texts() if axes.legend_ else ())]
-        for axis in (axes.xaxis, axes.yaxis) if axes.axison else ():
-            texts += [axis.label, *_shown_ticks(axis)]
-    page = figure.bbox.padded(1)
-    outside = (
-        each for each in texts if each.get_text() and page.count_contains(Text.get_window_extent(each).corners()) < 4
-    )
-    return [
-        *(f"{one.get_text()!r} overlaps {other.get_text()!r}" for one, other in _touching(texts, -0.5)),
-        *(f"{each.get_text()!r} leaves the figure" for each in outside),
-    ]

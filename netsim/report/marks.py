@@ -15,7 +15,7 @@ from netsim.support.arithmetic import ceil_div
 from netsim.support.errors import InputError
 from netsim.support.units import magnitude
 
-MAX_BARS = 240
+MAX_BARS, _MOST_LABELLED = 1280, 240
 _BAR_INCHES, _LINE_INCHES = 0.125, 0.125  # the least room for a bar, and for a line of its name
 
 
@@ -114,7 +114,7 @@ class Bars:
         bars = panel.barh(y, curve.values, 0.8 / curves, xerr=errors, error_kw=whiskers, **curve.look.bar)
         beside: Any = {"xytext": (2, 0), "textcoords": "offset points", "va": "center", "size": 6.5}
         for place, value, error in zip(y, curve.values, np.nan_to_num(curve.errors), strict=True):
-            if np.isfinite(value):
+            if np.isfinite(value) and curves * len(self._names) <= _MOST_LABELLED:
                 panel.annotate(f"{value:,.0f}" if value >= 100 else f"{value:.3g}", (value + error, place), **beside)
         for place in y[curve.saturated & ~np.isfinite(curve.values)]:
             panel.annotate("saturated", (0, place), xycoords=panel.get_yaxis_transform(), **beside)

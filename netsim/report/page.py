@@ -57,7 +57,7 @@ def page(results: Results) -> str:
         name=printable(results.name),
         description=printable(results.description),
         findings=[] if results.design else findings(results, comparisons_in(results)),
-        notes=[] if results.design else tables.notes(results),
+        notes=[] if results.design else tables.notes(results) + _about_skipping(records),
         design=results.design and _about_design(results, results.design),
         sections={heading: pictures for heading, pictures in sections.items() if pictures},
         headings=[printable(title(key)) for key in columns],
@@ -86,18 +86,29 @@ def figures_by_section(results: Results) -> dict[str, list[Captioned]]:
 
 def _design_figures(results: Results, found: design.Design) -> dict[str, list[Captioned]]:
     rows = {each["name"]: results.table.index[results.table["run"] == each["run"]][0] for each in found["workloads"]}
-    parts = ["compute_s", "pipeline_bubble_s", *(f"exposed_{name}_s" for name in DIMENSIONS)]
     entries = results.table.loc[list(rows.values())].assign(name=list(rows))
-    parts = parts if any(name in entries for name in parts[2:]) else ["compute_s", "exposed_communication_s"]
+    exposed = [name for name in (f"exposed_{each}_s" for each in DIMENSIONS) if name in entries]
+    # What belongs to no dimension, as a lone collective does.
+    rest = entries.get("exposed_communication_s", 0) - entries[exposed].sum(axis=1)
+    entries["exposed_communication_s"] = rest.where(rest > 1e-9, 0)
+    parts = ["compute_s", "pipeline_bubble_s", *exposed, "exposed_communication_s"]
+    metric = "step_time_s" if "step_time_s" in entries and entries["step_time_s"].notna().all() else "completion_time_s"
     links = {name: _loads(results, row) for name, row in list(rows.items())[:_MOST_FIGURES]}
     busiest = max(each["load"].max() for each in links.values())
     mean = "the geometric mean of the workloads' times, for the candidates within twice the best"
+    marks = "The numbers are those of the table, and hollow marks were only screened."
     return {
-        "Cost": [(design.front_figure(found), f"Cost against {mean}. The numbers are those of the table.")],
-        "Power": [(design.front_figure(found, "power_w"), f"Power against {mean}.")],
+        "Cost": [(design.front_figure(found, "cost_usd", metric), f"Cost against {mean}. {marks}")],
+        "Power": [(design.front_figure(found, "power_w", metric), f"Power against {mean}.")],
         "The network": [(draw_network(own, busiest), f"Under {name}") for name, own in links.items()],
         "The bottleneck": [(figure, "") for figure in [comparisons.stacked(entries, parts, "time")] if figure],
     }
+
+
+def _about_skipping(records: list[dict[str, Any]]) -> list[str]:
+    if all(each.get("as_packets_share") in (None, 1) for each in records):
+        return []
+    return ["`hybrid` ran only some of the packets, so its latencies, queues and counts of congestion are estimates."]
 
 
 def _about_design(results: Results, found: design.Design) -> dict[str, Any]:

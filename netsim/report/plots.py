@@ -1,5 +1,6 @@
 """Decides which plots an experiment's results call for, and saves them."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from netsim.experiment.results.results import INTERVAL, Results
 from netsim.experiment.spec.plots import PLOT_FORMATS, PlotSettings, plots_in
@@ -31,12 +33,13 @@ def save_plots(results: Results, folder: Path, **given: Any) -> list[Path]:
         raise InputError(f"{folder}: the output is a folder of plots; name one, and choose the type with --format")
     given = {key: value for key, value in given.items() if value is not None}
     stored = [{}] if "y" in given else results.plots or [{}]
+    figures: dict[Path, Figure | None] = {}
     with styled():
-        figures = {
-            folder / f"{re.sub(r'[^A-Za-z0-9_.-]', '_', name)[:200]}.{settings.format or 'png'}": figure
-            for settings in (parse(PlotSettings, each | given) for each in stored)
-            for name, figure in figures_of(results, settings)
-        }
+        for settings in (parse(PlotSettings, each | given) for each in stored):
+            for name, figure in figures_of(results, settings):
+                stem, suffix = re.sub(r"[^\w.-]", "_", name)[:80], settings.format or "png"
+                paths = (folder / f"{stem}{f'-{copy}' if copy > 1 else ''}.{suffix}" for copy in itertools.count(1))
+                figures[next(path for path in paths if not figures.get(path))] = figure
         for path, figure in figures.items():
             if figure:
                 save(figure, path)
@@ -49,11 +52,13 @@ def figures_of(results: Results, settings: PlotSettings) -> Iterator[tuple[str, 
     """Yield each plot by its name, with None for those that do not apply. Call it within `styled()`."""
     summary, charts = plan_charts(results, settings)
     x, y, by = settings.x, settings.y, settings.by
+    start = f"{settings.name}-" if settings.name and not y else ""
     ending = (f"-vs-{x}" if x and not y else "") + (f"-by-{by}" if by else "")
     for name, chart in charts.items():
-        yield (y and settings.name) or name + ending, draw(summary, chart) if chart else None
+        yield (y and settings.name) or start + name + ending, draw(summary, chart) if chart else None
     if not (x or y or by):
-        yield from (dict.fromkeys(PLOTS) | dict(series_figures(results, settings))).items()
+        over_time = dict.fromkeys(PLOTS) | dict(series_figures(results, settings))
+        yield from ((start + name, figure) for name, figure in over_time.items())
 
 
 def plot(results: Results, axes: Axes | None, given: dict[str, Any]) -> Any:
@@ -64,8 +69,13 @@ def plot(results: Results, axes: Axes | None, given: dict[str, Any]) -> Any:
     summary, charts = plan_charts(results, settings)
     if not (chart := next((each for each in charts.values() if each and len(each.metrics) == 1), None)):
         raise InputError("y: these runs have no standard plot; name a metric")
+    callers_own = {text.get_text() for text in axes.findobj(Text)} if axes else set()
     with styled():
         panels = draw(summary, chart, axes).axes
+    # What the caller adds, such as the labels of a log scale, may be mathematics; a $ in a name is a dollar sign.
+    for text in (axes or panels[0].figure).findobj(Text):
+        if text.get_text() not in callers_own:
+            text.set_parse_math("$" not in text.get_text())
     return axes or (panels if len(panels) > 1 else panels[0])
 
 

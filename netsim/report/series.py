@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from netsim.experiment.results.results import Results, label
 from netsim.experiment.spec.plots import WIDTHS, PlotSettings
 from netsim.experiment.spec.sweep import DEFAULT_CASE
-from netsim.report.labels import legend_below, thin_ticks, wrapped
+from netsim.report.labels import label_log_scale, legend_below, thin_ticks, wrapped
 from netsim.report.style import look
 from netsim.report.wording import axis_title, best_unit, printable, setting_in_words
 from netsim.support.arithmetic import ceil_div
@@ -45,8 +45,11 @@ def series_figures(results: Results, settings: PlotSettings) -> Iterator[tuple[s
         columns = [name for name in columns if any(name in series and series[name].any() for series in runs.values())]
         if columns:
             figure = _draw(runs, columns[:_MOST_PANELS], title, settings)
+            headings = [settings.title] if settings.title else []
             if len(rows) > MAX_RUNS or len(columns) > _MOST_PANELS:
-                figure.suptitle(f"At most {MAX_RUNS} runs and {_MOST_PANELS} panels are shown", size=8)
+                headings.append(f"At most {MAX_RUNS} runs and {_MOST_PANELS} panels are shown")
+            if headings:
+                figure.suptitle("\n".join(wrapped(each, figure.get_figwidth()) for each in headings))
             yield plot, figure
 
 
@@ -72,11 +75,16 @@ def _draw(runs: dict[str, pd.DataFrame], columns: list[str], title: str, setting
                 is_alone = (values.shift().isna() & values.shift(-1).isna()).tolist()  # no line would show these
                 style = look(number).line
                 (lines[name or DEFAULT_CASE],) = panel.plot(middle, values, ".", markevery=is_alone, lw=1.1, **style)
-        if settings.yscale == "log":
-            panel.set_yscale("log")
+        panel.set(xlabel=f"Time ({time_unit})", ylabel=axis_title(title, unit))
+        panel.set(xscale=settings.xscale or "linear", yscale=settings.yscale or "linear")
+        if settings.xscale == "log":
+            label_log_scale(panel.xaxis, is_wide=True)
         else:
+            panel.set_xlim(0, end / time_scale)
+        if settings.yscale == "log":
+            label_log_scale(panel.yaxis, is_wide=panel.dataLim.ymax > 30 * panel.dataLim.minposy)
+        if settings.ylim or settings.yscale != "log":
             panel.set_ylim(settings.ylim or (0, 1.08 * panel.dataLim.ymax))
-        panel.set(xlabel=f"Time ({time_unit})", ylabel=axis_title(title, unit), xlim=(0, end / time_scale))
         panel.set_title(wrapped(metric.title, width / across - 0.5))
     for spare in panels[len(columns) :]:
         spare.remove()

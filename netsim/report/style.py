@@ -78,6 +78,14 @@ def styled() -> Iterator[None]:
         yield
 
 
+class StyledFigure(Figure):
+    """This figure keeps netsim's style when a user saves it, so that a PDF file gets fonts that publishers take."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with mpl.rc_context({key: STYLE[key] for key in ("pdf.fonttype", "savefig.dpi", "hatch.linewidth")}):
+            super().savefig(*arguments, **options)
+
+
 def save(figure: Figure, path: Path) -> None:
     """Write a figure to a file, within `styled()`. Raises InputError if it cannot be written."""
     try:

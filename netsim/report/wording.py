@@ -1,7 +1,6 @@
 """Names and numbers as a reader wants them."""
 
 import math
-from pathlib import PurePath
 
 from netsim.experiment.spec.plots import PLOT_FORMATS
 from netsim.support.errors import located
@@ -62,6 +61,11 @@ def printable(text: object) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in str(text))
 
 
+def shortened(text: str, length: int) -> str:
+    """Return a text of about this length at most. A long one loses its middle, since names differ at their ends."""
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[length // 2 - length :]}"
+
+
 def capitalised(text: str) -> str:
     """Return a text with a capital first letter, and the rest as it is."""
     return text[:1].upper() + text[1:]
@@ -76,6 +80,4 @@ def setting_in_words(key: str, value: str) -> str:
     """Return a setting's value as a legend shows it. A number or a yes means nothing without its key."""
     if key != "case" and value in ("true", "false", "null"):
         return {"true": title(key).split()[-1], "false": f"not {title(key).split()[-1]}", "null": ""}[value]
-    if key.endswith("path"):
-        return PurePath(value).stem
     return f"{title(key)} {value}" if magnitude(value) and key != "case" else value

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 from helpers import cli, run_one, switch, write_yaml
+from overlaps import clashes_in
 
 import netsim
 from netsim import InputError
 from netsim.experiment.studies.design import estimates
 from netsim.experiment.studies.design.search import plan_search, run_search
-from netsim.report.labels import faults_in
 from netsim.report.page import figures_by_section, page
 from netsim.report.style import styled
 
@@ -66,29 +66,42 @@ def test_technologies_and_planes_are_searched_and_the_price_that_changes_the_cho
     # The list has Ethernet's switches at three quarters of the price.
     assert "If InfiniBand switches cost 25% less" in " ".join(found["price_changes"])
     results = netsim.load("study.h5")
-    assert set(results.table["engine"]) == {"flow", "hybrid"}
+    assert results.summary().groupby("engine")["seeds"].max().to_dict() == {"flow": 1, "hybrid": 2}
     text = page(results)
     assert text.index(found["recommended"]) < text.index("Bill of materials") < text.index("Assumptions")
     with styled():
         assert [
-            fault for own in figures_by_section(results).values() for each, _ in own for fault in faults_in(each)
+            fault for own in figures_by_section(results).values() for each, _ in own for fault in clashes_in(each)
         ] == []
     capsys.readouterr()
     assert design(**settings, placements=["random"]) == found
     assert {line.split()[1] for line in capsys.readouterr().err.splitlines() if " to run" in line} == {"0"}
 
 
+def test_jobs_are_each_placed_anew_and_an_aim_is_not_rounded():
+    jobs = {"kind": "jobs", "jobs": [EXCHANGE | {"ranks": 4}, EXCHANGE | {"placement": [6, 7]}]}
+    found = design(workloads=[jobs], gpus=8, radix=4, slowdown=1.125, placements=["random"])
+    assert not found["failures"]
+    assert "within 12.5%" in found["reason"]
+
+
+def test_of_two_networks_at_one_price_any_change_decides():
+    found = design(technologies=["roce", "ultra_ethernet"], gpus=8, radix=4, slowdown=20)
+    assert "switches cost any more" in found["price_changes"][0] + found["price_changes"][1]
+
+
 STEP = {"kind": "training", "model": "bert-large", "parallel": {"zero": 3}, "global_batch": 32, "placement": "random"}
 
 
-def test_excerpts_give_nearly_the_time_of_the_whole(monkeypatch):
+@pytest.mark.parametrize("step", [STEP, STEP | {"traffic_scale": {"data": 4}}], ids=["plain", "scaled"])
+def test_excerpts_give_nearly_the_time_of_the_whole(step, monkeypatch):
     monkeypatch.setattr(estimates, "_MOST_PACKETS_CONFIRMED", 0)
     monkeypatch.setattr(estimates, "_MOST_CALLS_SCREENED", 0)
     monkeypatch.setattr(estimates, "_EXCERPT_BYTES", 2**27)
-    found = design(workloads=[STEP], gpus=32, radix=16, slowdown=3)
+    found = design(workloads=[step], gpus=32, radix=16, slowdown=3)
     assert "excerpts of its data traffic" in " ".join(found["assumptions"])
     for each in found["candidates"]:
-        whole = run_one(each["topology"], STEP, engine="flow", routing="adaptive")["step_time_s"]
+        whole = run_one(each["topology"], step, engine="flow", routing="adaptive")["step_time_s"]
         assert each["screened_times_s"][0] == pytest.approx(whole, rel=0.05)
 
 

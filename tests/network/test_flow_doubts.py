@@ -99,3 +99,10 @@ def test_shares_of_classes_that_do_not_settle_are_warned_of():
     for sent, is_warned in ((messages, True), (messages[:5], False)):
         network = send_all({"kind": "torus", "shape": [6]}, sent, engine="flow", classes={"a": {}, "b": {"weight": 3}})
         assert any("could not settle" in doubt for doubt in network.doubts(None, network.now)) == is_warned
+
+
+def test_the_latencies_of_bundles_are_warned_of_if_a_link_is_slow():
+    exchange, slow = {"kind": "collective", "op": "all_to_all", "size": "4MB"}, {"links": 0.05, "speed": 0.5}
+    for ranks, faults, is_warned in [(64, [slow], True), (64, [], False), (16, [slow], False)]:
+        record = run_one(TAPERED, exchange | {"ranks": ranks}, engine="flow", faults=faults)
+        assert ("in bundles" in warnings_of(record)) == is_warned

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from helpers import FAT_TREE_16, cli, switch, write_yaml
 from matplotlib.figure import Figure
+from overlaps import clashes_in
 
 import netsim
 from netsim import InputError
 from netsim.experiment.spec.plots import PlotSettings
-from netsim.report.labels import faults_in
 from netsim.report.page import figures_by_section
 from netsim.report.plots import figures_of
 from netsim.report.style import styled
@@ -29,7 +29,7 @@ def test_overlapping_and_cut_labels_are_found():
     figure = Figure(figsize=(2, 2))
     for x, text in ((0.1, "one label"), (0.2, "another"), (0.9, "too far out")):
         figure.text(x, 0.5, text)
-    assert faults_in(figure) == ["'one label' overlaps 'another'", "'too far out' leaves the figure"]
+    assert clashes_in(figure) == ["'one label' overlaps 'another'", "'too far out' leaves the figure"]
 
 
 @pytest.mark.parametrize(
@@ -38,10 +38,13 @@ def test_overlapping_and_cut_labels_are_found():
 def test_no_label_overlaps_another(count, sweep):
     results = with_cases(count, sweep)
     with styled():
-        figures = [figure for own in figures_by_section(results).values() for figure, _ in own]
+        sections = figures_by_section(results)
+        rows = sections["Where the time goes"][0][0].axes[0].get_yticks()
+        assert len(rows) == min(len(results.summary()), 60)
+        figures = [figure for own in sections.values() for figure, _ in own]
         figures += [figure for _, figure in figures_of(results, PlotSettings(y="step_time_s", size="column"))]
         assert len(figures) > 6
-        assert [fault for figure in figures for fault in faults_in(figure)] == []
+        assert [fault for figure in figures for fault in clashes_in(figure)] == []
 
 
 def test_results_plot_gives_axes_and_takes_them():
@@ -52,18 +55,21 @@ def test_results_plot_gives_axes_and_takes_them():
     assert curves[0].get_ydata() == pytest.approx(1000 * results.summary()["step_time_s"][:3].to_numpy())
     assert len({line.get_linestyle() for line in curves}) == len({line.get_marker() for line in curves}) == 2
     own = Figure().subplots()
+    own.set_title("mine")
     assert results.plot(x="case", ax=own) is own
-    assert len(own.patches) == 6
+    assert (len(own.patches), own.get_title(), own.get_yticklabels()[0].get_parse_math()) == (6, "mine", False)
+    axes.figure.savefig("mine.pdf")
+    assert b"Type3" not in Path("mine.pdf").read_bytes()
     assert len(results.plot(panels="case")) == 2
     with pytest.raises(InputError, match="yscale"):
         results.plot(yscale="cubic")
 
 
 def test_the_experiment_and_the_flags_choose_the_plots():
-    plots = [{"y": "step_time_s", "name": "mine", "format": "svg", "size": [3, 2]}]
+    plots = [{"y": "step_time_s", "name": "mine", "format": "svg", "size": [3, 2]}] * 2
     write_yaml(Path("e.yaml"), SWEEP | {"topology": switch(16), "sweep": RATES, "plots": plots})
     assert cli("run", "e.yaml", "-j", 1).returncode == 0
-    assert [path.name for path in Path("e-plots").iterdir()] == ["mine.svg"]
+    assert {path.name for path in Path("e-plots").iterdir()} == {"mine.svg", "mine-2.svg"}
     assert 'width="216pt" height="144pt"' in Path("e-plots/mine.svg").read_text()
     assert cli("plot", "e.h5", "--size", "5x2.5").returncode == 0
     assert 'width="360pt" height="180pt"' in Path("e-plots/mine.svg").read_text()

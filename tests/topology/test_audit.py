@@ -4,6 +4,7 @@ import itertools
 import json
 from pathlib import Path
 
+import networkx as nx
 import pytest
 from helpers import cli
 
@@ -11,6 +12,7 @@ import netsim
 from netsim.report.page import page
 from netsim.topology.files.audit import audit
 from netsim.topology.files.spec import read_fabric
+from netsim.topology.tiers import tiers
 
 LEAVES, SPINES = [f"leaf{index}" for index in range(4)], ["spine0", "spine1"]
 
@@ -76,3 +78,16 @@ def test_a_file_that_names_only_some_of_its_switches_is_audited_run_and_drawn(ki
     results = netsim.run({"topology": str(path), "workload": "all-reduce-64mib", "engine": "flow"}, quiet=True)
     assert results.table["endpoints"][0] == 16
     assert "Link load" in page(results)
+
+
+def test_a_host_on_a_spine_leaves_the_tiers_and_a_torus_has_one():
+    tree = nx.Graph([link[:2] for link in cables()] + [["manager mlx5_0", "spine1"]])
+    found = tiers(tree, [name for name in tree if " " in name])
+    assert ({found[name] for name in LEAVES}, {found[name] for name in SPINES}) == ({1}, {2})
+    torus = nx.grid_2d_graph(4, 4, periodic=True)
+    torus.add_edges_from(enumerate(list(torus)))
+    assert set(tiers(torus, range(16)).values()) == {0, 1}
+
+
+def test_links_within_a_tier_are_said_to_be_unchecked():
+    assert "one tier" in " ".join(audit(read_fabric(dump([*cables(), [*SPINES, "NDR"]]))).notes)

@@ -1,7 +1,7 @@
 """Runs what is missing from an experiment."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -56,8 +56,15 @@ def run(
         return execute(make_plan(experiment, overrides), Path(output) if output else None, jobs, quiet, scheduler)
 
 
-def execute(plan: Plan, output: Path | None, jobs: int | None, quiet: bool, scheduler: str | None = None) -> Results:
-    """Do the runs of a plan that the output file does not hold yet."""
+def execute(
+    plan: Plan,
+    output: Path | None,
+    jobs: int | None,
+    quiet: bool,
+    scheduler: str | None = None,
+    given_up: Collection[str] = (),
+) -> Results:
+    """Do the runs of a plan that the output file does not hold yet, or holds as failed, unless those are `given_up`."""
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs: must be at least 1, not {jobs}")
     rows = [
@@ -72,7 +79,7 @@ def execute(plan: Plan, output: Path | None, jobs: int | None, quiet: bool, sche
             stack.enter_context(store.writing(index))
         distinct = {run.id: run for run in plan.runs}
         stored = store.finished(list(distinct)) if store else set()
-        missing = [run for run in distinct.values() if run.id not in stored]
+        missing = [run for run in distinct.values() if run.id not in stored and run.id not in given_up]
         stack.enter_context(progress_shown(quiet))
         note = (lambda _: None) if quiet else say
         note(f"{plan.name}: {len(missing)} to run, {len(stored)} already stored")

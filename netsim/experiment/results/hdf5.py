@@ -19,6 +19,7 @@ from netsim.support.metrics import describe
 
 FORMAT = "netsim results"
 FORMAT_VERSION = 1
+DESIGN_VERSION = 1
 _TEXT = h5py.string_dtype()
 
 
@@ -93,8 +94,10 @@ def read_index(file: h5py.File) -> Index:
     written = group["written"].asstr()[:] if "written" in group else ["[{}, []]"] * len(runs)
     columns = zip(runs, cases, map(json.loads, swept), map(json.loads, written), strict=True)
     rows = [Row(run, case, own, *about) for run, case, own, about in columns]
-    optional = (json.loads(group[name][()]) if name in group else None for name in ("plots", "design"))
-    return Index(group.attrs["name"], group.attrs["description"], rows, *optional)
+    plots, design = (json.loads(group[name][()]) if name in group else None for name in ("plots", "design"))
+    if design and design["format_version"] > DESIGN_VERSION:
+        raise InputError(f"this design was written by netsim {file.attrs['netsim_version']}; upgrade to read it")
+    return Index(group.attrs["name"], group.attrs["description"], rows, plots, design)
 
 
 def write_run(file: h5py.File, run_id: str, result: RunResult) -> None:

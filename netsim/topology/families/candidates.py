@@ -8,17 +8,17 @@ from typing import Any
 from netsim.support.arithmetic import ceil_div
 from netsim.topology.families.slim_fly import ORDERS, network_ports
 
-Candidate = tuple[str, dict[str, Any]]  # a name, and the keys of its kind
+Proposal = tuple[str, dict[str, Any]]  # a name, and the keys of its kind
 _TREE_RATIOS = (1, 2, 3, 5, 7, 15)
 _GLOBAL_RATIOS = (1, 2, 4)
 
 
-def _fat_trees(_endpoints: int, radix: int) -> Iterator[Candidate]:
+def _fat_trees(_endpoints: int, radix: int) -> Iterator[Proposal]:
     for ratio in _TREE_RATIOS:
         yield f"fat tree {ratio}:1", {"radix": radix, "oversubscription": ratio}
 
 
-def _rails(_endpoints: int, radix: int) -> Iterator[Candidate]:
+def _rails(_endpoints: int, radix: int) -> Iterator[Proposal]:
     for ratio, rail_only in itertools.product(_TREE_RATIOS[::2], (False, True)):
         name = "rail-only" if rail_only else "rails"
         yield f"{name} {ratio}:1", {"radix": radix, "oversubscription": ratio, "rail_only": rail_only}
@@ -29,7 +29,7 @@ def _concentrations(radix: int) -> list[int]:
     return sorted({max(radix // share, 1) for share in (8, 4, 2)})
 
 
-def _dragonflies(endpoints: int, radix: int) -> Iterator[Candidate]:
+def _dragonflies(endpoints: int, radix: int) -> Iterator[Proposal]:
     for per_switch in _concentrations(radix):
         switches = ceil_div(endpoints, per_switch)
         # Groups as large as two thirds of the spare ports allow, but at least four of them.
@@ -41,7 +41,7 @@ def _dragonflies(endpoints: int, radix: int) -> Iterator[Candidate]:
             yield f"dragonfly {per_switch / links:.2g}:1 ({per_switch} a switch)", sizes
 
 
-def _dragonflies_plus(endpoints: int, radix: int) -> Iterator[Candidate]:
+def _dragonflies_plus(endpoints: int, radix: int) -> Iterator[Proposal]:
     half = radix // 2
     widths = [width for width in range(1, half + 1) if half % width == 0 and 3 * width * half < endpoints]
     for width, ratio in itertools.product(widths[-1:], _GLOBAL_RATIOS):
@@ -57,7 +57,7 @@ def _even_shape(switches: int, dimensions: int) -> list[int]:
     return sorted(min(shapes, key=lambda shape: (math.prod(shape), max(shape))), reverse=True)
 
 
-def _hyperxes(endpoints: int, radix: int) -> Iterator[Candidate]:
+def _hyperxes(endpoints: int, radix: int) -> Iterator[Proposal]:
     for per_switch, dimensions in itertools.product(_concentrations(radix)[-2:], (1, 2, 3)):
         shape = _even_shape(ceil_div(endpoints, per_switch), dimensions)
         if min(shape) <= 2:
@@ -69,7 +69,7 @@ def _hyperxes(endpoints: int, radix: int) -> Iterator[Candidate]:
             yield name, {"shape": shape, "endpoints_per_switch": per_switch, "parallel_links": links}
 
 
-def _slim_flies(endpoints: int, radix: int) -> Iterator[Candidate]:
+def _slim_flies(endpoints: int, radix: int) -> Iterator[Proposal]:
     for order in sorted(ORDERS):
         per_switch = ceil_div(endpoints, 2 * order**2)
         # From balanced to four times as many endpoints.
@@ -77,7 +77,7 @@ def _slim_flies(endpoints: int, radix: int) -> Iterator[Candidate]:
             yield f"Slim Fly ({per_switch} a switch)", {"order": order}
 
 
-def _tori(endpoints: int, radix: int) -> Iterator[Candidate]:
+def _tori(endpoints: int, radix: int) -> Iterator[Proposal]:
     for per_switch, dimensions in itertools.product((4, 8), (2, 3)):
         shape = _even_shape(ceil_div(endpoints, per_switch), dimensions)
         if per_switch + 2 * dimensions <= radix and min(shape) > 2:
@@ -85,7 +85,7 @@ def _tori(endpoints: int, radix: int) -> Iterator[Candidate]:
 
 
 # A candidate may turn out not to hold the endpoints.
-FAMILIES: dict[str, Callable[[int, int], Iterator[Candidate]]] = {
+FAMILIES: dict[str, Callable[[int, int], Iterator[Proposal]]] = {
     "fat_tree": _fat_trees,
     "rail": _rails,
     "dragonfly": _dragonflies,

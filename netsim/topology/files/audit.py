@@ -9,6 +9,7 @@ import networkx as nx
 
 from netsim.support.errors import InputError
 from netsim.support.units import RATE
+from netsim.topology.tiers import tiers
 
 KINDS = ("slow link", "missing link", "uneven uplinks", "missing adapter", "wrong rail")
 _ON_RAILS = 0.75  # a leaf serves one rail if this share of its ports is of one adapter
@@ -39,13 +40,13 @@ def audit(graph: nx.MultiGraph) -> Audit:
         hosts[graph.nodes[name].get("host", name)] += [cable[1:] for cable in graph.edges(name, data=True)]
     if not any(hosts.values()):
         raise InputError("has no host that is joined to a switch; check that the file is whole")
-    tier, notes = _tiers(graph, ends), list(graph.graph.get("notes", []))
+    tier, notes = tiers(graph, ends), list(graph.graph.get("notes", []))
     findings = [*_slow_links(graph, tier), *_missing_links(graph, tier), *_uneven_uplinks(graph, tier)]
     findings += [*_missing_adapters(hosts), *_wrong_rails(hosts, notes)]
     if not any("bandwidth" in cable for *_, cable in graph.edges(data=True)):
         notes.append("the file gives no speeds, so slow links cannot be found")
-    if max(tier.values()) == 1 and len(graph) - len(ends) > 1:
-        notes.append("every switch has hosts, so there are no tiers to compare, and missing links cannot be found")
+    if any(tier.get(one) == tier.get(other) for one, other in graph.edges()):
+        notes.append("some links join switches of one tier, and missing links of that sort cannot be found")
     return Audit(findings, notes)
 
 
@@ -53,21 +54,6 @@ def _usual(values: Iterable[Any]) -> Any:
     """Return the commonest value, and of several the largest, since faults take away."""
     counts = Counter(values)
     return max(counts, key=lambda value: (counts[value], value))
-
-
-def _tiers(graph: nx.MultiGraph, ends: list[str]) -> dict[str, int]:
-    """Return each node's tier. A spine with a few hosts stays a spine, and a leaf with none stays a leaf."""
-    switches, hosts = graph.subgraph(set(graph) - set(ends)), Counter(to for _, to in graph.edges(ends))
-    tier = dict.fromkeys(ends, 0)
-    for part in map(switches.subgraph, nx.connected_components(switches)):
-        leaves = {name for name in part if hosts[name]}
-        if leaves and nx.is_bipartite(part):
-            side = max(nx.bipartite.sets(part), key=lambda names: sum(hosts[name] for name in names))
-            neighbourhoods = {frozenset(part[name]) for name in leaves & side}
-            leaves = {name for name in side if hosts[name] or frozenset(part[name]) in neighbourhoods}
-        for height, layer in enumerate(nx.bfs_layers(part, list(leaves)) if leaves else (), start=1):
-            tier |= dict.fromkeys(layer, height)
-    return tier
 
 
 def _uplinks(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[dict[str, Counter[str]]]:

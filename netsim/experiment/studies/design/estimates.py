@@ -18,7 +18,7 @@ from netsim.support.errors import InputError
 from netsim.workload.excerpt import traffic_between_nodes
 from netsim.workload.played import PlayedSpec
 
-IDEAL = "ideal network"
+IDEAL, EXCERPTS = "ideal network", "excerpts"
 _MOST_CALLS_SCREENED, _MOST_PACKETS_CONFIRMED, _MOST_PACKETS_AT_ALL = 100_000, 2 * 10**7, 5 * 10**8  # whole
 _EXCERPT_BYTES = 2**33  # from all ranks together, on `hybrid`
 _LONG = 2**30  # bytes from each rank, which make an excerpt on `flow` a matter of bandwidth alone
@@ -60,12 +60,12 @@ class Estimator:
                 self.dimensions.sort(key=lambda name: len(traffic[name]))
                 self.fewest_streams = min((len(traffic[name]) for name in self.dimensions), default=math.inf)
         self.is_screened_whole = not (self.dimensions and prepared.breadth.calls > _MOST_CALLS_SCREENED)
-        self.can_be_confirmed = bool(self.dimensions) or packets <= _MOST_PACKETS_AT_ALL
+        self.confirmed_by = EXCERPTS if self.dimensions else "hybrid" if packets <= _MOST_PACKETS_AT_ALL else "flow"
 
     def whole(self, on: Candidate, engine: str = "flow", trial: Trial | None = None) -> Wanted:
         """Return the run of all of the workload."""
         seed, placement = trial or self._first
-        workload = self._settings | ({"placement": placement} if placement else {})
+        workload = _placed(self._settings, placement) if placement else self._settings
         label = f"{self.name}, {placement}" if placement else self.name
         return Wanted(on.name, label, on.settings | {"workload": workload, "engine": engine, "seed": seed})
 
@@ -77,7 +77,9 @@ class Estimator:
 
     def _scaled(self, dimension: str, scale: float) -> Wanted:
         whole, label = self.whole(self._ideal), f"{self.name}: {dimension} traffic x {scale:g}"
-        return Wanted(IDEAL, label, whole.settings | {"workload.traffic_scale": {dimension: scale}})
+        own = self._settings.get("traffic_scale", {})
+        scaled = self._settings | {"traffic_scale": own | {dimension: own.get(dimension, 1) * scale}}
+        return Wanted(IDEAL, label, whole.settings | {"workload": scaled})
 
     def _long_excerpts(self, on: Candidate) -> list[Wanted]:
         return [self._excerpt(on, each, _LONG, "flow") for each in self.dimensions]
@@ -94,7 +96,7 @@ class Estimator:
     def for_confirming(self, on: Candidate, trial: Trial) -> list[Wanted]:
         """List the runs that `confirmed` needs. The first is of all of the workload."""
         if not self.dimensions:
-            return [self.whole(on, "hybrid" if self.can_be_confirmed else "flow", trial)]
+            return [self.whole(on, self.confirmed_by, trial)]
         return [self.whole(on), *self._long_excerpts(on), *(run for pair in self._pairs(on, trial) for run in pair)]
 
     def _pairs(self, on: Candidate, trial: Trial) -> list[tuple[Wanted, Wanted]]:
@@ -130,6 +132,13 @@ class Estimator:
             last_slope = (added[-1] - added[-2]) / (_SCALES[-1] - _SCALES[-2])
             time += float(np.interp(factor, [1, *_SCALES], added)) + last_slope * max(factor - _SCALES[-1], 0)
         return time
+
+
+def _placed(workload: dict[str, Any], placement: str) -> dict[str, Any]:
+    """Return a workload, or each of its jobs, with another placement. Places that are listed stay."""
+    if "jobs" in workload:
+        return workload | {"jobs": [_placed(job, placement) for job in workload["jobs"]]}
+    return workload if isinstance(workload.get("placement"), list) else workload | {"placement": placement}
 
 
 def _name_of(workload: Any, kind: str) -> str:

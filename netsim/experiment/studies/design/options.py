@@ -1,6 +1,7 @@
 """What is known of each network that could be built, and the rule by which one is chosen."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from statistics import geometric_mean
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from netsim.experiment.studies.design.estimates import Candidate
 from netsim.experiment.studies.design.study import Study
+from netsim.experiment.studies.pareto import on_pareto_front
 
 RESOLUTION = 0.01  # times that are closer than this are taken to be the same
 
@@ -23,6 +25,7 @@ class Option:
     screened_s: list[float]
     seeds_s: list[list[float]] = field(default_factory=list)  # as confirmed, for each seed
     placements_s: dict[str, list[float]] = field(default_factory=dict)  # and for each other placement
+    correction: list[float] | float = 1  # until it is confirmed: what that did to the times of the most like it
     doubt: float = 0  # the share by which an estimate from excerpts may be off
     error: str = ""  # of a run that was to confirm it
 
@@ -39,7 +42,13 @@ class Option:
     @property
     def times_s(self) -> list[float]:
         """The best estimate of each workload's time."""
-        return np.mean(self.seeds_s, axis=0).tolist() if self.seeds_s else self.screened_s
+        times = np.mean(self.seeds_s, axis=0) if self.seeds_s else np.multiply(self.screened_s, self.correction)
+        return times.tolist()
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether it was a finalist, and its runs succeeded."""
+        return bool(self.seeds_s) and not self.error
 
     @property
     def time(self) -> float:
@@ -87,8 +96,5 @@ def nearest(options: list[Option], study: Study) -> Option:
 
 def front_of(options: list[Option]) -> list[Option]:
     """List, from the cheapest, the options that nothing cheaper matches."""
-    front: list[Option] = []
-    for option in sorted(options, key=lambda each: (each.cost_usd, each.time)):
-        if not option.error and (not front or option.time < front[-1].time):
-            front.append(option)
-    return front
+    options = sorted((each for each in options if not each.error), key=lambda each: (each.cost_usd, each.time))
+    return list(compress(options, on_pareto_front([each.time for each in options])))

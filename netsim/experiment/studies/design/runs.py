@@ -37,10 +37,12 @@ class Runs:
                     self._refused[key] = str(error).removeprefix("experiment: ")
                     continue
                 self._rows[key] = len(self._plan.runs)
+                swept = {"workload": each.workload, "engine": run.spec.engine, "seed": run.spec.seed}
                 # Nobody wrote these settings, so none is warned of as idle.
-                self._plan.runs.append(run._replace(case=each.network, swept={"workload": each.workload}, written={}))
+                self._plan.runs.append(run._replace(case=each.network, swept=swept, written={}))
         if len(self._plan.runs) > len(self._records):
-            self._records = execute(self._plan, self._output, self._jobs, False, self._scheduler).records()
+            failed = {record["run"] for record in self._records if record["error"]}
+            self._records = execute(self._plan, self._output, self._jobs, False, self._scheduler, failed).records()
 
     def record(self, wanted: Wanted) -> Record:
         """Return the figures of a run that was asked for, with its `error` if it failed or was refused."""
@@ -49,5 +51,9 @@ class Runs:
 
     def time(self, wanted: Wanted) -> float:
         """Return the time of a run that succeeded."""
-        record = self.record(wanted)
-        return record.get("step_time_s") or record["completion_time_s"]
+        return time_of(self.record(wanted))
+
+
+def time_of(record: Record) -> float:
+    """Return the time of a run's step, or of all of it if it has no steps."""
+    return record.get("step_time_s") or record["completion_time_s"]

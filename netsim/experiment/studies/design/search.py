@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,7 @@ def run_search(search: Search, output: Path | None, jobs: int | None, scheduler:
         searcher.find_finalists()
         searcher.confirm_finalists()
         found = verdict(search.study, searcher.options, searcher.failures, search.estimators, searcher.runs)
+        found["dropped"] = searcher.dropped
         if searcher.dropped:
             found["assumptions"].append(
                 f"These were dropped, since a cheaper network is {_HOPELESS} times as fast on one kind of traffic: "
@@ -68,12 +69,8 @@ class _Searcher:
     """This holds the options, and improves what is known of those that may be chosen."""
 
     def __init__(self, search: Search, runs: Runs) -> None:
-        self.study, self.topologies, self.estimators, self.runs = (
-            search.study,
-            search.topologies,
-            search.estimators,
-            runs,
-        )
+        self.study, self.topologies, self.estimators = search.study, search.topologies, search.estimators
+        self.runs = runs
         self.options: list[Option] = []
         self.failures: dict[str, str] = {}
         self.ideal_s: list[float] = []
@@ -139,38 +136,35 @@ class _Searcher:
                 self.options.append(Option(*on, figures, self.ideal_s, times))
 
     def _tried(self) -> list[Option]:
-        return [each for each in self.options if each.seeds_s and not each.error]
+        return [each for each in self.options if each.is_confirmed]
 
     def find_finalists(self) -> None:
         """Confirm, on one seed, the best of each technology, and then whatever may still beat the best so far."""
         favourite = nearest(self.options, self.study)
         next_cheaper = [each for each in front_of(self.options) if each.cost_usd < favourite.cost_usd][-1:]
-        trying = [*map(self._hope_of, self._by_technology()), *next_cheaper]
+        trying = self._hopes() + next_cheaper
         for _ in range(_ROUNDS):
             self._confirm(list(dict.fromkeys(trying)), [Trial(self.study.seed)])
-            trying = [each for each in map(self._hope_of, self._by_technology()) if self._may_win(each)]
+            trying = list(filter(self._may_win, self._hopes()))
 
     def _by_technology(self) -> list[list[Option]]:
         each = ([one for one in self.options if one.settings["technology"] == name] for name in TECHNOLOGIES)
         return list(filter(None, each))
 
-    def _expected(self, option: Option) -> Option:
-        """Return an option as it is likely to be confirmed: slower than screened, as the closest tried one is."""
-        alike = [each for each in self._tried() if each.settings["technology"] == option.settings["technology"]]
-        if option.seeds_s or not alike:
-            return option
-        closest = min(alike, key=lambda each: abs(each.slowdown_of(each.screened_s) - option.slowdown))
-        return replace(option, screened_s=(np.divide(closest.times_s, closest.screened_s) * option.screened_s).tolist())
+    def _correct_the_screened(self) -> None:
+        """Expect each option to be as much slower than screened as the closest tried one of its technology was."""
+        for options in self._by_technology():
+            tried = [each for each in options if each.is_confirmed]
+            for option in options if tried else ():
+                screened = option.slowdown_of(option.screened_s)
+                closest = tried[np.argmin([abs(each.slowdown_of(each.screened_s) - screened) for each in tried])]
+                option.correction = np.divide(closest.times_s, closest.screened_s).tolist()
 
-    def _hope_of(self, options: list[Option]) -> Option:
-        expected = list(map(self._expected, options))
-        return options[expected.index(nearest(expected, self.study))]
+    def _hopes(self) -> list[Option]:
+        return [nearest(options, self.study) for options in self._by_technology()]
 
     def _may_win(self, option: Option) -> bool:
-        if option.seeds_s or option.error:
-            return False
-        best = choice([*self._tried(), expected := self._expected(option)], self.study)
-        return best is expected or best is None
+        return not (option.seeds_s or option.error) and choice([*self._tried(), option], self.study) in (option, None)
 
     def confirm_finalists(self) -> None:
         """Give the best and its closest rivals all seeds and placements, until the best has had them."""
@@ -203,6 +197,7 @@ class _Searcher:
                     option.seeds_s.append(times)
             if not option.error:
                 option.doubt = max(map(self._doubt, [option] * len(self.estimators), self.estimators, option.times_s))
+        self._correct_the_screened()
 
     def _doubt(self, option: Option, estimator: Estimator, time: float) -> float:
         """Excerpts are short and all at once, so half of what they add to the time on `flow` is held to be in doubt."""

@@ -12,7 +12,7 @@ from netsim.support.progress import tracked
 from netsim.support.settings import parse
 from netsim.topology.cost import cost_and_power
 from netsim.topology.fabric import build_fabric
-from netsim.topology.families.candidates import FAMILIES, Candidate
+from netsim.topology.families.candidates import FAMILIES, Proposal
 from netsim.topology.files.graphs import LINK_CLASSES
 from netsim.topology.hardware.spec import Hardware
 from netsim.topology.kinds import KINDS, topology_spec
@@ -51,7 +51,7 @@ def feasible_topologies(study: Study, hardware: dict[str, Any]) -> dict[str, dic
     return found
 
 
-def _proposed(study: Study, hardware: dict[str, Any]) -> Iterator[Candidate]:
+def _proposed(study: Study, hardware: dict[str, Any]) -> Iterator[Proposal]:
     endpoints, node = _endpoints(study.gpus, hardware), parse(Hardware, hardware).servers(0).node
 
     def part(planes: int) -> tuple[int, int]:

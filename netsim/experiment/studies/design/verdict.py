@@ -1,21 +1,22 @@
 """Puts a search's outcome into words and figures: what to build, how sure that is, and what would change it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from netsim.experiment.results.hdf5 import DESIGN_VERSION
 from netsim.experiment.studies.design.estimates import Estimator, Trial
 from netsim.experiment.studies.design.options import RESOLUTION, Option, choice, front_of, meeting, nearest
 from netsim.experiment.studies.design.runs import Runs
 from netsim.experiment.studies.design.study import Study
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.support.errors import RunError
-from netsim.topology.cost import bill_of_materials
+from netsim.topology.cost import Item, bill_of_materials
 from netsim.topology.fabric import build_fabric
 from netsim.topology.kinds import topology_spec
 
-FORMAT_VERSION = 1
 _PARTS = {"nics_cost_usd": "NICs", "switches_cost_usd": "switches", "cables_cost_usd": "cables and optics"}
-_MOST_PRICE_FACTOR = 4
+_MOST_PRICE_FACTOR, _MOST_NAMED = 4, 3
 
 
 def verdict(
@@ -23,7 +24,7 @@ def verdict(
 ) -> dict[str, Any]:
     """Return the design as it is stored and printed. Raises RunError if no finalist could be confirmed."""
     options = sorted(options, key=lambda each: (each.cost_usd, each.time))
-    if not (tried := [each for each in options if each.seeds_s and not each.error]):
+    if not (tried := [each for each in options if each.is_confirmed]):
         raise RunError(f"no finalist could be confirmed: {next(each.error for each in options if each.error)}")
     chosen, best, front = choice(tried, study), nearest(tried, study), front_of(options)
     tied = [each for each in tried if each is not best and abs(each.time / best.time - 1) <= each.margin + best.margin]
@@ -31,21 +32,21 @@ def verdict(
     spec = topology_spec(best.settings["topology"])
     bill = bill_of_materials(build_fabric(spec.whole_graph(), spec), best.settings["technology"])
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": DESIGN_VERSION,
         "recommended": chosen and chosen.name,
-        "nearest": best.name,
-        "reason": _reason(study, best, chosen is not None),
+        "best": best.name,
+        "reason": _reason(study, best, chosen is not None, bool(_open_rivals(study, best, options))),
         "confidence": list(_confidence(study, best, tied, options)),
         "indistinguishable": [each.name for each in tied],
         "price_changes": list(_price_changes(study, best, options)) if chosen else [],
         "assumptions": list(_assumptions(study, best, estimators, spec.prices.date, records)),
-        "target": study.target,
+        "slowdown": study.target,
         "budget_usd": study.budget,
         "workloads": [
-            {"name": each.name, "ideal_time_s": ideal, "run": record["run"]}
+            {"name": each.name, "ideal_time_s": ideal, "confirmed_by": each.confirmed_by, "run": record["run"]}
             for each, ideal, record in zip(estimators, best.ideal_s, records, strict=True)
         ],
-        "bill_of_materials": [item._asdict() for item in bill],
+        "bill_of_materials": list(map(_about_item, bill)),
         "candidates": [
             _about(each) | {"on_front": each in front, "verdict": _why(each, best, study)} for each in options
         ],
@@ -61,7 +62,7 @@ def _about(option: Option) -> dict[str, Any]:
         "times_s": option.times_s,
         "time_s": option.time,
         "slowdown": option.slowdown,
-        "confirmed": bool(option.seeds_s) and not option.error,
+        "confirmed": option.is_confirmed,
         "margin": option.margin if option.seeds_s else None,
         "screened_times_s": option.screened_s,
         "times_by_seed_s": option.seeds_s,
@@ -69,7 +70,18 @@ def _about(option: Option) -> dict[str, Any]:
     }
 
 
-def _dollars(amount: float) -> str:
+def _about_item(item: Item) -> dict[str, Any]:
+    about = item._asdict()
+    return {"bandwidth_bytes_per_s": about.pop("bandwidth") / 8 or None} | about
+
+
+def _open_rivals(study: Study, best: Option, options: list[Option]) -> list[Option]:
+    """List the options that would be chosen over the best, if they were confirmed as they are expected to be."""
+    hoped = (replace(each, error="") for each in options if not each.is_confirmed)
+    return [each for each in hoped if choice([best, each], study) is each]
+
+
+def _money(amount: float) -> str:
     return f"${amount / 1e6:,.2f} M" if amount >= 1e6 else f"${amount:,.0f}"
 
 
@@ -77,16 +89,18 @@ def _loss(slowdown: float) -> str:
     return f"{max(slowdown - 1, 0):.{1 if slowdown < 1.2 else 0}%}"
 
 
-def _reason(study: Study, best: Option, is_chosen: bool) -> str:
-    within = f" within {_dollars(study.budget)}" if study.budget else ""
+def _reason(study: Study, best: Option, is_chosen: bool, has_open_rivals: bool) -> str:
+    within = f" within {_money(study.budget)}" if study.budget else ""
+    network = f"{'confirmed ' if has_open_rivals else ''}network{within}"
     loses = f"takes up to {_loss(best.slowdown)} longer than an ideal network"
+    aim = f"within {100 * (study.target - 1):g}%" if study.target else f"within {RESOLUTION:.0%} of the fastest"
     if is_chosen:
-        aim = f"stays within {study.target - 1:.0%}" if study.target else f"is within {RESOLUTION:.0%} of the fastest"
-        return f"Build {best.name}, for {_dollars(best.cost_usd)}. It {loses}, and is the cheapest{within} that {aim}."
-    about = f"{best.name}, which costs {_dollars(best.cost_usd)} and {loses}"
+        advice = f"Build {best.name}, for {_money(best.cost_usd)}."
+        return f"{advice} It {loses}, and is the cheapest {network} that stays {aim}."
+    about = f"{best.name}, which costs {_money(best.cost_usd)} and {loses}"
     if study.budget and best.cost_usd > study.budget:
         return f"No network is{within}. The cheapest is {about}."
-    return f"No network{within} keeps every workload within a slowdown of {study.target:g}. The nearest is {about}."
+    return f"No {network} keeps every workload {aim} of the ideal. The nearest is {about}."
 
 
 def _why(option: Option, best: Option, study: Study) -> str:
@@ -97,9 +111,9 @@ def _why(option: Option, best: Option, study: Study) -> str:
     if option.error:
         return "could not be confirmed"
     if study.budget and option.cost_usd > study.budget:
-        return f"{_dollars(option.cost_usd - study.budget)} over the budget"
+        return f"{_money(option.cost_usd - study.budget)} over the budget"
     if more >= 0:
-        speed = "no faster" if slower > -RESOLUTION else f"only {-slower:.1%} faster"
+        speed = "no faster" if slower > -RESOLUTION else f"{-slower:.1%} faster"
         price = f"costs {more:.0%} more" if more >= 0.005 else "costs the same"
         return f"{price}, and is {speed if slower < RESOLUTION else f'{slower:.1%} slower'}"
     if option in meeting([option, best], study):
@@ -114,7 +128,7 @@ def _confidence(study: Study, best: Option, tied: list[Option], options: list[Op
         yield f"In speed it cannot be told apart from {'; '.join(each.name for each in tied)}."
     else:
         yield "No other finalist is within that of its speed."
-    for option in (each for each in options if each.seeds_s and not each.error and each.cost_usd <= best.cost_usd):
+    for option in (each for each in options if each.is_confirmed and each.cost_usd <= best.cost_usd):
         if study.target and abs(option.slowdown / study.target - 1) <= option.margin:
             who = "Its slowdown" if option is best else f"The cheaper {option.name}"
             yield f"{who}, at {_loss(option.slowdown)}, is too close to the aim to say on which side of it that lies."
@@ -124,13 +138,14 @@ def _confidence(study: Study, best: Option, tied: list[Option], options: list[Op
         is_better = placed[better] * (1 + better.margin + best.margin) < placed[best]
         other = f", and {better.name} {_loss(placed[better])}" if is_better else ""
         yield f"With `placement: {placement}` it would be {_loss(best.slowdown_of(times))} slower than ideal{other}."
-    if passed := [each for each in meeting(options, study) if each.cost_usd < best.cost_usd and not each.seeds_s]:
-        yield f"{len(passed)} cheaper candidates passed the screening, and were not confirmed, since their like failed."
+    if rivals := _open_rivals(study, best, options):
+        names = "; ".join(each.name for each in rivals[:_MOST_NAMED])
+        yield f"Screening favours {len(rivals)} more that could not be confirmed. The cheapest: {names}."
 
 
 def _price_changes(study: Study, best: Option, options: list[Option]) -> Iterator[str]:
     """Yield, for each price, the smallest change that would make another option the choice."""
-    rivals = [each for each in meeting(options, study) if each.cost_usd > best.cost_usd]
+    rivals = [each for each in meeting(options, study) if each is not best and each.cost_usd >= best.cost_usd]
     levers: list[tuple[str, str, str | None]] = [(name, part, None) for part, name in _PARTS.items()]
     levers += [(f"{each.title} switches", "switches_cost_usd", key) for key, each in TECHNOLOGIES.items()]
     found = []
@@ -147,8 +162,9 @@ def _price_changes(study: Study, best: Option, options: list[Option]) -> Iterato
         if changes:
             change, rival = min(changes, key=lambda each: abs(each[0]))
             caveat = "" if rival.seeds_s else ", though that has only been screened"
-            words = f"If {name} cost {abs(change):.0%} {'more' if change > 0 else 'less'}, build {rival.name}{caveat}."
-            found.append((abs(change), words))
+            amount = f"{abs(change):.0%}" if abs(change) >= 0.005 else "any"
+            direction = "more" if share[best] > share[rival] else "less"
+            found.append((abs(change), f"If {name} cost {amount} {direction}, build {rival.name}{caveat}."))
     yield from (words for _, words in sorted(found))
     if not found:
         yield f"No single price makes another network the cheaper, within a factor of {_MOST_PRICE_FACTOR} either way."
@@ -164,13 +180,14 @@ def _assumptions(
 ) -> Iterator[str]:
     yield f"There are {study.gpus:,} GPUs, and switches have up to {study.radix} ports."
     yield f"Prices are those of the list dated {price_date}, and cover NICs, switch ports in use, cables and optics."
-    yield "The ideal network is one switch that never blocks, with the same NICs and no headers."
+    yield "The ideal network is one switch that never blocks, with the same NICs and no headers, on `flow`."
     yield "Each workload runs alone, as it is placed in the study, and no link fails."
     if len(set(study.technologies)) > 1:
         first = TECHNOLOGIES[study.technologies[0]].title
         yield f"Every topology was screened on {first}, and only the promising ones on the other technologies."
+    yield "The times of a candidate that was only screened are scaled as confirming scaled those of its closest like."
     for each, record in zip(estimators, records, strict=True):
-        if not each.can_be_confirmed:
+        if each.confirmed_by == "flow":
             yield f"{each.name} is too large for `hybrid`, so its times are those of `flow`, which sees no queues."
         elif each.dimensions:
             screened = "" if each.is_screened_whole else " It was screened by excerpts too."
@@ -178,8 +195,7 @@ def _assumptions(
                 f"{each.name} is too large for `hybrid`. Finalists ran all of it on `flow`, and that was corrected "
                 f"by excerpts of its {' and '.join(each.dimensions)} traffic on `hybrid`, at full scale.{screened}"
             )
-        yield from (
-            f"{each.name}: {warning}"
-            for warning in record["warnings"]
-            if "`flow`" not in warning or not each.dimensions
-        )
+        for warning in record["warnings"]:
+            # Nobody wrote the search's sweep, and the excerpts answer the doubts of `flow`.
+            if not (warning.startswith("the sweep of") or ("`flow`" in warning and each.dimensions)):
+                yield f"{each.name}: {warning}"

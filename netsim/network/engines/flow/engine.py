@@ -10,7 +10,7 @@ from netsim.network.all_to_all import AllToAll
 from netsim.network.engines.driver import NO_GATES, CompiledEngine, Fields
 from netsim.network.engines.flow.bundles.loads import PROBE
 from netsim.network.engines.flow.bundles.store import MOST_RANKS_IN_PAIRS, BundleStore
-from netsim.network.engines.flow.doubts import UNSETTLED, doubts
+from netsim.network.engines.flow.doubts import UNSETTLED, doubts, doubts_of_bundles
 from netsim.network.engines.flow.grouping import NO_POOL
 from netsim.network.engines.flow.loop import add_bytes_under_way, advance, restart_flows
 from netsim.network.engines.flow.player.host import PlayerHost
@@ -204,6 +204,8 @@ class FlowEngine(CompiledEngine):
 
     def doubts(self, endpoints: np.ndarray, time: float) -> list[str]:
         found = list(doubts(self.model, self.state.delays[:, endpoints], self._carried(), time, self.now))
+        if len(self.state.bundles):
+            found += doubts_of_bundles(self.model)
         return [*found, UNSETTLED] if self._status.unsettled else found
 
     def packet_hops(self) -> int:
