@@ -10,6 +10,7 @@ from pathlib import Path
 
 from netsim.experiment.studies.design import estimates
 from netsim.experiment.studies.design.estimates import Candidate, Estimator, Trial
+from netsim.experiment.studies.design.options import RESOLUTION
 from netsim.experiment.studies.design.runs import Runs
 
 GPUS, SEED = 64, Trial(1)
@@ -33,11 +34,9 @@ def errors(name, runs):
         runs.do([whole := estimator.whole(on, "hybrid"), *estimator.for_confirming(on, SEED)])
         times = estimator.screened(on, runs), runs.time(estimator.whole(on)), estimator.confirmed(on, SEED, runs)
         found = [time / runs.time(whole) - 1 for time in times]
-        print(
-            f"| {name} | {ratio}:1 | {next(iter(network.values()))} |",
-            " | ".join(f"{each:+.1%}" for each in found),
-            "|",
-        )
+        margin = estimator.doubt(on, runs) + RESOLUTION
+        cells = [name, f"{ratio}:1", next(iter(network.values())), *(f"{each:+.1%}" for each in found), f"{margin:.1%}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
         yield found
 
 
@@ -45,7 +44,7 @@ if __name__ == "__main__":
     # These steps are small enough to run whole, so they are made to take the excerpts that 4,096 GPUs get.
     estimates._MOST_PACKETS_CONFIRMED = estimates._MOST_CALLS_SCREENED = 0
     estimates._EXCERPT_BYTES = estimates._EXCERPT_BYTES // 4096 * GPUS
-    print("| Step | Fat tree | Network | Screened | `flow` | Confirmed |\n|---|---|---|---|---|---|")
+    print("| Step | Fat tree | Network | Screened | `flow` | Confirmed | Margin |\n|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         runs = Runs("excerpts", Path(folder) / "runs.h5", None, None)
         rows = [row for name in STEPS for row in errors(name, runs)]

@@ -1,20 +1,25 @@
+import gc
+import os
+
 import pytest
 from filelock import FileLock
-from helpers import run_one, switch, synthetic
 
 from netsim.experiment.execution.compiling import compile_once
 
 
 @pytest.fixture(scope="session", autouse=True)
 def compiled_once(tmp_path_factory):
-    """Parallel test processes take turns, so that one compiles and the others load from the cache."""
-    with FileLock(tmp_path_factory.getbasetemp().parent / "compile.lock"):
-        run_one(switch(2), synthetic("uniform", 0.5, warmup="1us", duration="1us"))
-        run_one(switch(2), synthetic("uniform", 0.5, warmup="1us", duration="1us"), sample_interval="1us")
-        run_one(switch(2), {"kind": "collective", "op": "barrier"}, engine="flow")
-        run_one(switch(2), {"kind": "collective", "op": "barrier"}, technology="roce")
-        for part in ("", "queues", "transport"):
-            compile_once("hybrid", lambda _: None, part)
+    """Parallel test processes share the compiling, from opposite ends of the list, and load the rest from the cache."""
+    parts = [("flow", ""), ("packet", ""), ("packet", "queues"), ("packet", "transport")]
+    if os.environ.get("PYTEST_XDIST_WORKER", "gw0")[-1] in "13579":
+        parts.reverse()
+    for engine, part in [*parts, ("hybrid", ""), ("hybrid", "queues"), ("hybrid", "transport")]:
+        with FileLock(tmp_path_factory.getbasetemp().parent / f"{engine}-{part}.lock"):
+            compile_once(engine, lambda _: None, part)
+    # The collector would otherwise go through Numba's and the tests' lasting objects again and again.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 20)
 
 
 @pytest.fixture(autouse=True)

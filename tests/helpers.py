@@ -1,15 +1,19 @@
 """Small networks and ways to run things, shared by the tests."""
 
+import io
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import simpy
 import yaml
 
 import netsim
+from netsim.cli import main
 
 ROOT = Path(__file__).resolve().parent.parent
 ROUTINGS = ["minimal", "ecmp", "spray", "valiant", "adaptive", "up_down"]
@@ -105,7 +109,17 @@ NETSIM = [sys.executable, "-m", "netsim"]
 
 
 def cli(*arguments, **options):
-    return subprocess.run([*NETSIM, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    """Run the command. Starting Python takes seconds, so only a capture, or a call with options, gets a new process."""
+    words = list(map(str, arguments))
+    if options or words[0] == "capture":
+        return subprocess.run([*NETSIM, *words], capture_output=True, text=True, timeout=300, **options)
+    output, errors, status = io.StringIO(), io.StringIO(), 0
+    with mock.patch("sys.argv", ["netsim", *words]), redirect_stdout(output), redirect_stderr(errors):
+        try:
+            main()
+        except SystemExit as ending:
+            status = ending.code or 0
+    return subprocess.CompletedProcess(words, status, output.getvalue(), errors.getvalue())
 
 
 def sample(name):

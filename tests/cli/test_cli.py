@@ -57,14 +57,16 @@ def test_topology_and_list():
 
 def test_labels_stay_text_in_csv_and_plots(results, tmp_path):
     assert next(csv.DictReader(tables.as_csv(results).splitlines()))["case"] == "'" + AWKWARD_LABEL
-    (path,) = plots.save_plots(results, tmp_path, "svg", y="accepted_load")
+    (path,) = plots.save_plots(results, tmp_path, format="svg", y="accepted_load")
     assert AWKWARD_LABEL in path.read_text()
 
 
 def test_any_metric_against_any_key(results, tmp_path, monkeypatch):
     figures, draw = [], plots.draw
     monkeypatch.setattr(plots, "draw", lambda *arguments: figures.append(draw(*arguments)) or figures[-1])
-    (path,) = plots.save_plots(results, tmp_path, "pdf", x="topology.bandwidth", y="hops_mean", by="workload.load")
+    (path,) = plots.save_plots(
+        results, tmp_path, format="pdf", x="topology.bandwidth", y="hops_mean", by="workload.load"
+    )
     assert path.read_bytes().startswith(b"%PDF")
     curves = [line for line in figures[0].axes[0].lines if line.get_linestyle() != "None"]
     assert [line.get_xdata().tolist() for line in curves] == [[12.5e9, 50e9]] * 4
@@ -79,7 +81,7 @@ def test_panels_share_a_scale_unless_one_would_look_empty(larger, scales):
         {"topology": "fat-tree-72", "workload": workload, "sweep": sweep}, jobs=1, quiet=True
     ).summary()
     figure = charts.draw(summary, charts.Chart("routing", {"completion_time_s": ""}, "time", [], "workload.size"))
-    assert len({panel.get_ylim() for panel in figure.axes}) == scales
+    assert len({panel.get_xlim() for panel in figure.axes}) == scales
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,9 @@ def test_the_wheel_runs_a_catalogue_experiment_and_writes_nothing_where_it_is_in
     installed = set(site.rglob("*"))
     environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
     assert str(site) in cli("list", env=environment).stdout
-    finished = cli("run", "fat-tree-vs-dragonfly", "--set", "workload.load=0.01", "-j", 1, env=environment)
+    # The readable engine, since the other would be compiled anew for this installation. Its routes are compiled too.
+    quick = ["--set=workload.size=4KiB", "--set=workload.algorithm=tree", "--set=engine=simpy"]
+    finished = cli("run", "collective-sizes", *quick, "-j", 1, env=environment)
     assert finished.returncode == 0, finished.stderr
     assert set(site.rglob("*")) == installed
 
@@ -115,6 +119,6 @@ def test_the_wheel_runs_a_catalogue_experiment_and_writes_nothing_where_it_is_in
 )
 def test_a_file_in_the_wrong_place_is_named_and_kept(tmp_path, arguments, message):
     (tmp_path / "mine.yaml").write_text("kind: fat_tree")
-    result = cli(*arguments, cwd=tmp_path)
+    result = cli(*arguments)
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kind: fat_tree"]

@@ -31,15 +31,19 @@ def execute(plan, size, eager):
     streams = plan.streams
     buffers = [[Counter([rank]) for _ in range(size)] for rank in range(plan.ranks)]
     sent, delivered, flying, moved = [0] * len(streams), [0] * len(streams), [], {}
+    counts = streams["count"].tolist()
+    earlier = [
+        np.flatnonzero((streams["phase"] < each.phase) & ((streams["src"] == each.src) | (streams["dst"] == each.src)))
+        for each in streams
+    ]
 
     def may_send(index):
+        if sent[index] == counts[index]:
+            return False
         stream = streams[index]
-        earlier = (streams["phase"] < stream.phase) & ((streams["src"] == stream.src) | (streams["dst"] == stream.src))
         leaders = [leader for leader in stream.follows if leader != NO_STREAM]
-        return (
-            sent[index] < stream.count
-            and all(delivered[other] == streams[other].count for other in earlier.nonzero()[0])
-            and all(delivered[leader] >= min(sent[index] + 1 - stream.lag, streams[leader].count) for leader in leaders)
+        return all(delivered[other] == counts[other] for other in earlier[index]) and all(
+            delivered[leader] >= min(sent[index] + 1 - stream.lag, streams[leader].count) for leader in leaders
         )
 
     while True:

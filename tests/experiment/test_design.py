@@ -116,7 +116,7 @@ def test_an_excerpt_sends_its_size_from_each_rank_and_a_scale_multiplies_the_byt
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"radix": 4, "gpus": 500}, "no network of these families"),
+        ({"radix": 4, "gpus": 500, "planes": [1]}, "no network of these families"),
         ({"node": "dgx-h100", "gpus": 12}, "whole number of nodes"),
         ({"budget": "lots"}, "not a sum of dollars"),
         ({"workloads": ["uniform"]}, "synthetic"),

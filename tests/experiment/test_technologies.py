@@ -137,7 +137,7 @@ with event.install_recorder("numba:compile") as recorder:
     env.run(netsim.Network(env, "fat-tree-72").send(0, 71, "1MB"))
 print(*{each.data["dispatcher"].py_func.__module__ for _, each in recorder.buffer})
 """
-    environment = os.environ | {"NETSIM_CACHE": str(tmp_path)}
+    environment = os.environ | {"NETSIM_CACHE": str(tmp_path), "NUMBA_OPT": "0"}  # which compiles sooner
     modules = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True).stdout
     assert "netsim.network.engines.packet.loop" in modules
     assert not [

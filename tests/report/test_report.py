@@ -72,7 +72,8 @@ def test_the_page_opens_offline_sorts_keeps_text_as_text_and_reproduces_its_runs
         ),
         ({"workload": "all-reduce-64mib", "faults": {"links": "100%"}}, "1 of 1 runs are failed"),
         (
-            {"workload": "mlperf-unet3d", "topology": switch(3, storage="nfs"), "workload.steps": 2, "engine": "flow"},
+            {"workload": "mlperf-unet3d", "topology": switch(3, storage="nfs"), "engine": "flow"}
+            | {"workload.steps": 2, "topology.storage.request_size": "32MiB"},
             "limited by disk bandwidth",
         ),
     ],

@@ -167,7 +167,7 @@ def test_flow_says_when_long_links_are_dealt_unevenly():
     def warnings(links):
         sites = {"count": 2, "distance_km": 1, "links": links}
         tree = {"kind": "fat_tree", "radix": 4, "endpoints": 16, "sites": sites}
-        return " ".join(warnings_of(run_one(tree, message(0, 8, "1MB"), engine="flow", routing="adaptive")))
+        return warnings_of(run_one(tree, message(0, 8, "1MB"), engine="flow", routing="adaptive"))
 
     assert "more long links than others" in warnings(3)
     assert "more long links than others" not in warnings(4)
@@ -203,7 +203,7 @@ def test_a_plane_in_pieces_is_warned_of():
     sites = {"count": 2, "distance_km": 1, "links": 1}
     tree = {"kind": "fat_tree", "radix": 8, "endpoints": 32, "planes": 2, "sites": sites}
     faults = {"links": [["plane1.site0.spine0", "plane1.site1.spine0"]]}
-    assert "into pieces" in " ".join(warnings_of(run_one(tree, message(0, 1, "1MB"), engine="flow", faults=faults)))
+    assert "into pieces" in warnings_of(run_one(tree, message(0, 1, "1MB"), engine="flow", faults=faults))
 
 
 def test_nvls_needs_a_switch_that_has_it():

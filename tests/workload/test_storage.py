@@ -269,9 +269,8 @@ def test_a_warm_cache_holds_its_share_of_the_data(shuffle):
 
 def checkpointed(**checkpoint):
     workload = {"kind": "loader", "batch_time": "1s", "checkpoint": {"size": "40GB", "interval": 10, **checkpoint}}
-    return run_one(
-        machine(5, "80Gb/s", {"pcie": {"bandwidth": "20GB/s"}}, disk={"bandwidth": "8GB/s"}), workload, engine="flow"
-    )
+    node, disk = {"pcie": {"bandwidth": "20GB/s"}}, {"bandwidth": "8GB/s"}
+    return run_one(machine(5, "80Gb/s", node, disk=disk, request_size="8MiB"), workload, engine="flow")
 
 
 @pytest.mark.parametrize(

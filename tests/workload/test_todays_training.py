@@ -259,4 +259,4 @@ def test_domains_hold_equal_parts_of_an_expert_group_that_goes_by_node():
 
 def test_a_profile_beyond_the_peak_is_warned_of():
     fast = {"matmul_speed": 20, "attention_speed": 20, "memory_passes": 0.01}
-    assert "beyond the GPU's peak" in " ".join(warnings_of(step(2, training(2, {}, software=fast), **INSTANT)))
+    assert "beyond the GPU's peak" in warnings_of(step(2, training(2, {}, software=fast), **INSTANT))

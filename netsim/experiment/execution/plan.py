@@ -132,6 +132,6 @@ def _check(point: Point, folder: Path, efforts: dict[str, Effort]) -> tuple[RunS
             switch, needs_groups = spec.topology.switch, spec.routing.policy.paths is Paths.BY_A_GROUP
             may_fail = switch.virtual_channels or switch.queues > 1 or spec.faults or may_be_too_large or needs_groups
             has_own_sizes = any(getattr(switch, name) is not None for name in _SIZES) or spec.transport.timeout
-            if (may_fail or has_own_sizes) and not is_drawn:
+            if (may_fail or has_own_sizes or spec.topology.sites) and not is_drawn:
                 check_network(spec)
     return spec, efforts[key]

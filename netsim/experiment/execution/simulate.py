@@ -82,7 +82,7 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> RunResult
         sampler = Sampler(network, spec.sample_interval, *workload.window) if spec.sample_interval else None
         outcome = play(workload, network, on_progress)
         cost_and_power(fabric, spec.technology)  # so that its prices count as read
-        _overrule_idle_hardware(fabric, outcome)
+        _overrule_idle_hardware(fabric, outcome, spec.workload.kind)
         if not workload.uses_storage:
             overrule(spec.topology, "storage", _IDLE_STORAGE)
     metrics = {"status": "ok", "engine": spec.engine, "endpoints": network.endpoints, **outcome.metrics}
@@ -111,15 +111,17 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> RunResult
     return RunResult(spec.resolved(), metrics, "", warnings, tables, unused_settings(spec, usages))
 
 
-def _overrule_idle_hardware(fabric: Fabric, outcome: Outcome) -> None:
+def _overrule_idle_hardware(fabric: Fabric, outcome: Outcome, workload_kind: str) -> None:
     """Note the hardware that was built, and so read, but that no traffic used."""
     hardware, idle = fabric.hardware, "has no effect on this run: no traffic crosses those links"
     used = {fabric.link_classes[index] for index in np.unique(fabric.link_class[outcome.link_use["busy_time"] > 0])}
+    # NCCL weighs NVLink's speed when it chooses, even if it then sends nothing there.
+    has_nccl = hardware.node and hardware.node.nccl and workload_kind not in ("synthetic", "messages", "flows")
     for name in set(fabric.link_classes) - used:
         if name in hardware.links:
             overrule(hardware.links[name], "bandwidth", "has no effect on times: no traffic crosses those links")
             overrule(hardware.links[name], "latency", idle)
-        elif hardware.node and name == "scale_up" and not (hardware.node.nccl or fabric.servers.planes > 1):
+        elif hardware.node and name == "scale_up" and not (has_nccl or fabric.servers.planes > 1):
             overrule(hardware.node, name, idle)
         elif hardware.node and hardware.node.pcie and name == "pcie":
             overrule(hardware.node.pcie, "latency", idle)

@@ -23,6 +23,8 @@ _MOST_CALLS_SCREENED, _MOST_PACKETS_CONFIRMED, _MOST_PACKETS_AT_ALL = 100_000, 2
 _EXCERPT_BYTES = 2**33  # from all ranks together, on `hybrid`
 _LONG = 2**30  # bytes from each rank, which make an excerpt on `flow` a matter of bandwidth alone
 _SCALES = (1.5, 3, 8)
+# Round figures that cover the errors in docs/validation.md. DCQCN takes longer to settle than an excerpt lasts.
+_ERROR_OF_EXCERPTS, _ERROR_UNDER_DCQCN = 0.15, 0.6
 _LEAST_SHARE = 0.05  # of the bytes between nodes, for a kind of traffic to get an excerpt
 
 
@@ -114,9 +116,20 @@ class Estimator:
         time = runs.time(self.for_confirming(on, trial)[0])
         if not self.dimensions:
             return time
-        on_flow = self._factors(on, runs)
-        on_hybrid = on_flow * [runs.time(hybrid) / runs.time(flow) for hybrid, flow in self._pairs(on, trial)]
+        on_flow, on_hybrid = self._factors(on, runs), self._factors_on_hybrid(on, trial, runs)
         return time * self._response(on_hybrid, runs) / self._response(on_flow, runs)
+
+    def doubt(self, on: Candidate, runs: Runs) -> float:
+        """Return the share by which a confirmed time would change, if its excerpts were as far off as they can be."""
+        if not self.dimensions:
+            return 0
+        error = _ERROR_UNDER_DCQCN if on.settings.get("technology") == "roce" else _ERROR_OF_EXCERPTS
+        factors = self._factors_on_hybrid(on, self._first, runs)
+        return self._response(factors * (1 + error), runs) / self._response(factors, runs) - 1
+
+    def _factors_on_hybrid(self, on: Candidate, trial: Trial, runs: Runs) -> np.ndarray:
+        slower = [runs.time(hybrid) / runs.time(flow) for hybrid, flow in self._pairs(on, trial)]
+        return self._factors(on, runs) * slower
 
     def _factors(self, on: Candidate, runs: Runs) -> np.ndarray:
         own, ideal = (list(map(runs.time, self._long_excerpts(each))) for each in (on, self._ideal))

@@ -64,7 +64,7 @@ class Option:
     def margin(self) -> float:
         """The share by which its times are uncertain: half their range over the seeds, and what the method leaves."""
         spread = np.ptp(self.seeds_s, axis=0) / 2 / self.times_s if self.seeds_s else 0
-        return float(np.max(spread)) + max(self.doubt, RESOLUTION)
+        return float(np.max(spread)) + self.doubt + RESOLUTION
 
     def slowdown_of(self, times: list[float]) -> float:
         """Return the worst of some times, against the ideal network."""

@@ -196,9 +196,5 @@ class _Searcher:
                 else:
                     option.seeds_s.append(times)
             if not option.error:
-                option.doubt = max(map(self._doubt, [option] * len(self.estimators), self.estimators, option.times_s))
+                option.doubt = max(each.doubt(option.candidate, self.runs) for each in self.estimators)
         self._correct_the_screened()
-
-    def _doubt(self, option: Option, estimator: Estimator, time: float) -> float:
-        """Excerpts are short and all at once, so half of what they add to the time on `flow` is held to be in doubt."""
-        return abs(1 - self.runs.time(estimator.whole(option.candidate)) / time) / 2 if estimator.dimensions else 0
