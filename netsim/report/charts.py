@@ -46,7 +46,7 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
     """
     summary, settings = _drawable(summary, chart), chart.settings
     parts = list(summary.groupby(chart.split, sort=False)) if chart.split else [("", summary)]
-    contents = [(name, part, metric) for name, part in parts for metric in chart.metrics]
+    contents = [(name, part, metric) for metric in chart.metrics for name, part in parts]
     looks = _looks(summary, chart.series)
     is_wide = len(contents) > 1 or len(looks) > 12
     width, *height = settings.size or [WIDTHS["page" if is_wide else "column"]]
@@ -57,7 +57,8 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
     if axes:
         figure, panels = axes.figure, [axes]
     else:
-        columns = min(max(int(width / _NARROWEST_PANEL), 1), 2 if len(contents) == 4 else len(contents))
+        wanted = len(parts) if len(parts) > 1 and len(chart.metrics) > 1 else 2 if len(contents) == 4 else len(contents)
+        columns = min(max(int(width / _NARROWEST_PANEL), 1), wanted)
         rows = ceil_div(len(contents), columns)
         needed = rows * (marks.height(len(looks)) + 0.2 * (len(contents) > 1))
         size = width, height[0] if height else min(needed, _TALLEST)

@@ -124,3 +124,4 @@ class Bars:
         """Name the rows."""
         name_rows(panel, self._names)
         panel.set_xmargin(0.16)
+        panel.tick_params(labelbottom=True)  # also where panels share the scale
