@@ -26,6 +26,9 @@ def tiers(graph: nx.Graph, endpoints: Sequence[Name]) -> dict[Name, int]:
             if 2 * few < many:  # a torus may have two sides too, but with as many hosts on each
                 neighbourhoods = {frozenset(part[name]) for name in leaves & side}
                 leaves = {name for name in side if hosts[name] or frozenset(part[name]) in neighbourhoods}
+        leaves_at_ends = Counter((one in leaves) + (other in leaves) for one, other in part.edges())
+        if leaves_at_ends[2] > leaves_at_ends[1]:  # a direct network, in which some switches have no hosts
+            leaves = names
         for height, layer in enumerate(nx.bfs_layers(part, list(leaves)) if leaves else (), start=1):
             tier |= dict.fromkeys(layer, height)
     return tier

@@ -91,3 +91,30 @@ def test_a_host_on_a_spine_leaves_the_tiers_and_a_torus_has_one():
 
 def test_links_within_a_tier_are_said_to_be_unchecked():
     assert "one tier" in " ".join(audit(read_fabric(dump([*cables(), [*SPINES, "NDR"]]))).notes)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "graphml"])
+def test_a_hosts_rails_are_its_cables_in_the_files_order_whichever_end_is_named_first(suffix):
+    links = [(other, one.split()[0]) for one, other, _ in reversed(cables())]
+    links[-1], links[-2] = links[-2], links[-1]
+    kind = {name: "host" if name[0] == "n" else "switch" for link in links for name in link}
+    if suffix == "csv":
+        text = "\n".join(["source,target,target_kind", *(f"{one},{other},{kind[other]}" for one, other in links)])
+    else:
+        text = '<graphml><key id="k" for="node" attr.name="kind" attr.type="string"/><graph edgedefault="undirected">'
+        text += "".join(f'<node id="{name}"><data key="k">{kind[name]}</data></node>' for name in sorted(kind))
+        text += "".join(f'<edge source="{one}" target="{other}"/>' for one, other in links) + "</graph></graphml>"
+    (path := Path(f"fabric.{suffix}")).write_text(text)
+    assert sorted(each.where for each in audit(read_fabric(path)).findings) == [["n0", "leaf0"], ["n0", "leaf1"]]
+
+
+def test_a_slow_adapter_on_a_spine_is_both_astray_and_slow():
+    links = cables()
+    links[0][1:] = "spine0", "HDR"
+    assert {each[0] for each in found_in(links)} == {"wrong rail", "slow link"}
+
+
+def test_a_direct_network_with_a_few_empty_switches_has_one_tier():
+    mesh = nx.complete_graph("abcdef")
+    mesh.add_edges_from(enumerate("abcde"))
+    assert set(tiers(mesh, range(5)).values()) == {0, 1}

@@ -42,7 +42,7 @@ def audit(graph: nx.MultiGraph) -> Audit:
         raise InputError("has no host that is joined to a switch; check that the file is whole")
     tier, notes = tiers(graph, ends), list(graph.graph.get("notes", []))
     findings = [*_slow_links(graph, tier), *_missing_links(graph, tier), *_uneven_uplinks(graph, tier)]
-    findings += [*_missing_adapters(hosts), *_wrong_rails(hosts, notes)]
+    findings += [*_missing_adapters(hosts), *_above_the_leaves(hosts, tier), *_wrong_rails(hosts, tier, notes)]
     if not any("bandwidth" in cable for *_, cable in graph.edges(data=True)):
         notes.append("the file gives no speeds, so slow links cannot be found")
     if any(tier.get(one) == tier.get(other) for one, other in graph.edges()):
@@ -64,10 +64,11 @@ def _uplinks(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[dict[str, C
 
 
 def _slow_links(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]:
-    by_tiers = defaultdict(list)
+    by_tiers: dict[object, list] = defaultdict(list)
     for one, other, bandwidth in graph.edges(data="bandwidth"):
         if bandwidth:
-            by_tiers[frozenset([tier.get(one), tier.get(other)])].append((RATE.parse(bandwidth), one, other))
+            ends = frozenset([tier.get(one), tier.get(other)])
+            by_tiers["of hosts" if 0 in ends else ends].append((RATE.parse(bandwidth), one, other))
     for links in by_tiers.values():
         usual = _usual(rate for rate, *_ in links)
         for rate, *where in (link for link in links if link[0] < usual):
@@ -83,7 +84,8 @@ def _missing_links(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Findi
             usual = dict(max(alike, key=lambda each: (patterns[each], sum(dict(each).values())), default=()))
             for above, count in sorted(usual.items()):
                 if own[above] < count:
-                    yield Finding("missing link", [name, above], f"has {own[above]} of the usual {count} links")
+                    detail = f"has {own[above]} of the usual {count} links" if count > 1 else "lacks the usual link"
+                    yield Finding("missing link", [name, above], detail)
 
 
 def _uneven_uplinks(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]:
@@ -91,7 +93,7 @@ def _uneven_uplinks(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Find
         usual = _usual(own.total() for own in uplinks.values())
         for name, own in uplinks.items():
             if own.total() != usual:
-                yield Finding("uneven uplinks", [name], f"has {own.total()} uplinks, and most of its tier {usual}")
+                yield Finding("uneven uplinks", [name], f"its uplinks are {own.total()}, and the usual are {usual}")
             elif own and (fewest := min(own.values())) + 1 < max(own.values()):
                 detail = f"has from {fewest} to {max(own.values())} links to each switch above"
                 yield Finding("uneven uplinks", [name], detail)
@@ -110,7 +112,15 @@ def _missing_adapters(hosts: dict[str, list]) -> Iterator[Finding]:
             yield Finding("missing adapter", [host], f"has {len(ports)} of the usual {usual} links")
 
 
-def _wrong_rails(hosts: dict[str, list], notes: list[str]) -> Iterator[Finding]:
+def _above_the_leaves(hosts: dict[str, list], tier: dict[str, int]) -> Iterator[Finding]:
+    """A host that is wholly on a spine, as a subnet manager may be, is taken to be meant so."""
+    for host, ports in hosts.items():
+        if any(tier[switch] == 1 for switch, _ in ports):
+            for switch in (switch for switch, _ in ports if tier[switch] > 1):
+                yield Finding("wrong rail", [host, switch], "this is no leaf, though the host's other links reach one")
+
+
+def _wrong_rails(hosts: dict[str, list], tier: dict[str, int], notes: list[str]) -> Iterator[Finding]:
     """A host's adapters are told apart by their names, or else by their order. Names are mapped to that order."""
     usual, orders = _usual(map(len, _named(hosts).values())), defaultdict(list)
     whole = (ports for ports in hosts.values() if len(ports) == usual)
@@ -119,12 +129,16 @@ def _wrong_rails(hosts: dict[str, list], notes: list[str]) -> Iterator[Finding]:
     on_leaf = defaultdict(list)
     for host, ports in hosts.items():
         for order, (leaf, cable) in enumerate(ports):
-            if len(ports) == usual or cable.get("adapter", "") in orders:
+            is_known = len(ports) == usual or cable.get("adapter", "") in orders
+            if is_known and tier[leaf] == 1 and 2 * len(ports) > usual:  # a host with few adapters does another job
                 rail = order if len(ports) == usual else _usual(orders[cable["adapter"]])
                 on_leaf[leaf].append((rail, host, cable.get("adapter", f"link {order}")))
     rail_of = {leaf: _usual(rail for rail, *_ in ports) for leaf, ports in on_leaf.items()}
     astray = [(leaf, *port) for leaf, ports in on_leaf.items() for port in ports if port[0] != rail_of[leaf]]
-    if usual < 2 or len(astray) > (1 - _ON_RAILS) * sum(map(len, on_leaf.values())):
+    if usual < 2:
+        notes.append("most hosts have one link, so rails are not checked; give a host's links one name for it")
+        return
+    if len(astray) > (1 - _ON_RAILS) * sum(map(len, on_leaf.values())):
         notes.append("the fabric is not cabled in rails, so no host can be on the wrong one")
         return
     for leaf, rail, host, adapter in astray:

@@ -83,6 +83,7 @@ def may_be_csv(path: Path, text: str) -> bool:
 def read_csv(path: Path) -> nx.MultiGraph:
     """Read a list of cables, one or `count` of them a row."""
     graph, total, ignored, unused = nx.MultiDiGraph(), 0, set[str](), list[str]()
+    order: list[tuple[Any, Any]] = []
 
     def add(row: dict[str, str]) -> None:
         nonlocal total
@@ -96,12 +97,13 @@ def read_csv(path: Path) -> nx.MultiGraph:
         if not count:
             unused.append(f"{row['source']} - {row['target']}")
         graph.add_edges_from([(row["source"], row["target"])] * count, **_cable(row))
+        order.append((row["source"], row["target"]))
         ignored.update(row.keys() - {"", "stage", *_COLUMNS.required, *_COLUMNS.optional})
         if row.get(""):
             ignored.add("a column without a name")
 
     read_rows(path, _COLUMNS, add, MAX_CABLES, "cables")
-    return _with_kinds(_undirected(graph, ignored, note_on("rows with a count of 0 give no cable", unused)))
+    return _with_kinds(_undirected(graph, order, ignored, note_on("rows with a count of 0 give no cable", unused)))
 
 
 def _add_node(graph: nx.MultiGraph, name: str, attributes: dict[str, Any]) -> None:
@@ -112,8 +114,13 @@ def _add_node(graph: nx.MultiGraph, name: str, attributes: dict[str, Any]) -> No
     graph.add_node(name, **attributes)
 
 
-def _undirected(given: nx.MultiGraph, ignored: set[str], notes: list[str]) -> nx.MultiGraph:
-    """Turn the listed cables into two-way ones. Where every cable is listed from both ends, it counts once."""
+def _undirected(
+    given: nx.MultiGraph, order: list[tuple[Any, Any]], ignored: set[str], notes: list[str]
+) -> nx.MultiGraph:
+    """Turn the listed cables into two-way ones. Where every cable is listed from both ends, it counts once.
+
+    A host's cables keep the file's `order`, which says which adapter each is.
+    """
     notes = notes + remove_loops(given)
     cables = list(given.edges(data=True))
     if given.is_directed():
@@ -130,7 +137,11 @@ def _undirected(given: nx.MultiGraph, ignored: set[str], notes: list[str]) -> nx
     if alike := lookalikes(given):
         notes += note_on("names that look alike are taken to be different nodes", ["' and '".join(a) for a in alike])
     graph = nx.MultiGraph(notes=notes)
+    hosts = dict.fromkeys(name for name, kind in given.nodes(data="kind") if kind == "endpoint")
+    graph.add_nodes_from(hosts)  # networkx keeps the order of a node's edges in a copy only if it comes first
     graph.add_nodes_from(given.nodes(data=True))
+    place = {pair: number for number, pair in enumerate(dict.fromkeys(map(frozenset, order)))}
+    cables.sort(key=lambda cable: place[frozenset(cable[:2])] if hosts.keys() & cable[:2] else len(place))
     graph.add_edges_from(cables)
     return graph
 
@@ -174,7 +185,8 @@ def read_graphml(content: bytes) -> nx.MultiGraph:
         ignored |= own.keys() - {"id", "bandwidth", "latency", "link_class", "stage"}
         with located(f"the edge from '{first:.60}' to '{second:.60}'"):
             graph.add_edge(first, second, **_cable(own))
-    return _with_kinds(_undirected(graph, ignored, notes))
+    order = [(edge.get("source"), edge.get("target")) for edge in document.findall(".//{*}edge")]
+    return _with_kinds(_undirected(graph, order, ignored, notes))
 
 
 def _check_all_read(document: ElementTree.Element, given: nx.MultiGraph) -> list[str]:
