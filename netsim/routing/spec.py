@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from netsim.routing.deadlock import channels_by_way_of_a_group, channels_needed
 from netsim.routing.hop import Hop, Routes
@@ -14,7 +14,7 @@ from netsim.routing.route import CHOICES
 from netsim.routing.survey import survey
 from netsim.support import usercode
 from netsim.support.errors import InputError
-from netsim.support.settings import KeyProblem, Settings, Time, choose, used_only
+from netsim.support.settings import KeyProblem, Settings, Time, choose, taking, used_only
 from netsim.support.watch import overrule
 from netsim.topology.fabric import Fabric
 from netsim.topology.hardware.spec import MAX_VIRTUAL_CHANNELS
@@ -22,22 +22,22 @@ from netsim.topology.hardware.spec import MAX_VIRTUAL_CHANNELS
 _WITH_DETOURS = "by `adaptive` routing where it can take detours, which it cannot on a tree"
 
 
+def _known_kind(kind: Any, info: ValidationInfo) -> Any:
+    if callable(kind):
+        return kind
+    if str(kind).lower() == "ugal":
+        raise InputError("UGAL is `{kind: adaptive, progressive: false}`; write that")
+    return usercode.resolve(kind, info) if usercode.names_function(kind) else choose(kind, POLICIES)
+
+
 class RoutingSpec(Settings):
     """The `routing` of an experiment names a policy or a user's function, with any options."""
 
-    kind: Any = "minimal"  # a name, "file.py:function", or from Python the function itself
+    # A name, "file.py:function", or from Python the function itself.
+    kind: Annotated[Any, taking(_known_kind, names=POLICIES, or_a_function=True)] = "minimal"
     progressive: bool = used_only(True, _WITH_DETOURS)
     threshold: Annotated[float, Field(ge=0, le=1e6)] = used_only(12.0, _WITH_DETOURS)  # packets
     gap: Annotated[Time, Field(gt=0)] | None = used_only(None, "by `flowlet` routing")
-
-    @field_validator("kind")
-    @classmethod
-    def _known_kind(cls, kind: Any, info: ValidationInfo) -> Any:
-        if callable(kind):
-            return kind
-        if str(kind).lower() == "ugal":
-            raise InputError("UGAL is `{kind: adaptive, progressive: false}`; write that")
-        return usercode.resolve(kind, info) if usercode.names_function(kind) else choose(kind, POLICIES)
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
@@ -117,7 +117,10 @@ class RoutingSpec(Settings):
             )
 
 
-AnyRouting = Annotated[RoutingSpec, BeforeValidator(lambda v: v if isinstance(v, Mapping | Settings) else {"kind": v})]
+AnyRouting = Annotated[
+    RoutingSpec,
+    taking(lambda given: given if isinstance(given, Mapping | Settings) else {"kind": given}, short_for="kind"),
+]
 
 
 def _attributes_written(function: Any, seen: set[Any]) -> set[str]:

@@ -79,6 +79,8 @@ def _explain(problem: Any) -> str:
         message = str(cause)
     elif problem["type"] == "missing":
         message = "this key is required; add it"
+    elif problem["type"] == "too_short" and not problem["input"]:
+        message = "the list is empty; add an entry"
     else:
         expected = "input should be a mapping of keys to values" if problem["type"] == "model_type" else problem["msg"]
         message = f"{expected[0].lower()}{expected[1:]}, not {problem['input']!r:.80}"
@@ -116,7 +118,11 @@ WRITTEN_AS: dict[Any, dict[str, Any]] = {each.parse: {"dimension": each} for eac
 
 
 def taking(function: Callable[..., Any], **forms: Any) -> BeforeValidator:
-    """Return a validator, and note the `names`, the `kinds` or the catalogue's `section` that it takes."""
+    """Return a validator, and note the forms that it takes.
+
+    Those are some `names`, which may be `or_a_function`; some `kinds`; the entries of the catalogue's `section`; or the
+    bare value of the one key that it is `short_for`.
+    """
     WRITTEN_AS[function] = forms
     return BeforeValidator(function)
 

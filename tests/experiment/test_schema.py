@@ -35,6 +35,10 @@ def test_every_experiment_of_the_catalogue_and_the_manual_is_valid(name):
     [
         "topolgy: fat-tree-72",
         "engine: fast",
+        "routing: adaptve",
+        "routing: {kind: adaptve}",
+        "workload: {kind: synthetic, pattern: unifrom}",
+        "topology: {kind: fat_tree, bandwidth: 400}",
         "topology: {kind: fat_tree, groups: 3}",
         "topology: {kind: fat_tree, radix: many}",
         "topology: {kind: fat_tree, bandwidth: fast}",

@@ -17,11 +17,13 @@ from netsim import catalogue
 from netsim.experiment.spec.plots import PlotSettings
 from netsim.experiment.spec.run import RunSpec
 from netsim.support.settings import WRITTEN_AS, Name
+from netsim.support.units import Dimension
 
 Schema = dict[str, Any]
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", Path: "string"}
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _NOTHING, _TEXT_OR_NUMBER = {"type": "null"}, {"type": ["string", "number"]}
+_FUNCTION = {"type": "string", "pattern": r"\.py:"}
 
 
 def experiment_schema() -> Schema:
@@ -57,6 +59,14 @@ def _reference(name: str) -> Schema:
 
 def _or_nothing(schema: Schema) -> Schema:
     return {"anyOf": [schema, _NOTHING]} if schema else schema
+
+
+def _quantity(dimension: Dimension) -> Schema:
+    """Units have many spellings, so the schema asks only that there is one where it is needed."""
+    if dimension.bare_unit:
+        return {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": r"^\s*[\d.]"}]}
+    written = {"type": "string", "pattern": r"^\s*(0|[\d.].*[^\d\s.])\s*$"}
+    return {"anyOf": [{"const": 0}, written], "description": f"Write it like {dimension.examples}."}
 
 
 def _mapping(keys: Schema, patterns: Schema | None = None) -> Schema:
@@ -103,9 +113,12 @@ class _Writer:
         metadata = [part for each in metadata for part in (each.metadata if isinstance(each, FieldInfo) else [each])]
         forms = _written_as(metadata)
         if "names" in forms:
-            return {"enum": list(forms["names"])}
+            names = {"enum": list(forms["names"])}
+            return {"anyOf": [names, _FUNCTION]} if forms.get("or_a_function") else names
+        if key := forms.get("short_for"):
+            return {"anyOf": [self._plain(annotation, metadata), self.keys_of(annotation)[key]]}
         if "dimension" in forms:
-            return {"anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^\s*[\d.]"}]}
+            return _quantity(forms["dimension"])
         converts = any(
             isinstance(each, BeforeValidator | PlainValidator) and each.func not in WRITTEN_AS for each in metadata
         )

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo
 
 from netsim.network.sources import NO_SKIP, SOURCE, Traffic, traffic_of_one_job
 from netsim.support import usercode
 from netsim.support.compiled import Records, records
 from netsim.support.errors import InputError, located, require_at_most
-from netsim.support.settings import Count, Index, choose, used_only
+from netsim.support.settings import Count, Index, choose, taking, used_only
 from netsim.support.watch import peek
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Workload, WorkloadSpec
@@ -25,20 +25,19 @@ from netsim.workload.synthetic.patterns import PATTERNS, Ranks
 MAX_LISTED_DESTINATIONS = 20_000_000
 
 
+def _known_pattern(pattern: Any, info: ValidationInfo) -> str:
+    return usercode.resolve(str(pattern), info) if usercode.names_function(pattern) else choose(pattern, PATTERNS)
+
+
 class PatternSpec(WorkloadSpec):
     """In this workload, a pattern says to whom each rank sends."""
 
-    pattern: str = "uniform"
+    pattern: Annotated[str, taking(_known_pattern, names=PATTERNS, or_a_function=True)] = "uniform"
     include_self: bool = used_only(False, "by patterns under which a rank can be its own destination")
     offset: Annotated[int, Field(ge=-(2**40), le=2**40)] = used_only(1, "by the `shift` and `next_group` patterns")
     group_size: Count | None = used_only(None, "by the `next_group` pattern")
     hotspot: Index = used_only(0, "by the `hotspot` pattern")
     hotspot_share: Annotated[float, Field(ge=0, le=1)] = used_only(0.1, "by the `hotspot` pattern")
-
-    @field_validator("pattern")
-    @classmethod
-    def _known_pattern(cls, pattern: str, info: ValidationInfo) -> str:
-        return usercode.resolve(pattern, info) if usercode.names_function(pattern) else choose(pattern, PATTERNS)
 
     def input_files(self) -> list[Path]:
         return [] if self.pattern in PATTERNS else usercode.files_of(self.pattern)
