@@ -18,7 +18,7 @@ def design(
 ) -> None:
     """Try the networks that could be built, and recommend one."""
     from netsim.experiment.studies.design.search import plan_search, run_search
-    from netsim.report.design import candidates_table, experiment_text
+    from netsim.report.design import candidates_table, experiment_text, ideal_text
     from netsim.report.wording import printable
 
     with working("finding candidates"):
@@ -31,7 +31,7 @@ def design(
     else:
         print("\n".join(map(printable, [found["reason"], "", *found["confidence"], *found["price_changes"], ""])))
         print_table(candidates_table(found))
-        print(f"\n{experiment_text(found)}")
+        print(f"\n{printable(ideal_text(found))}\n\n{experiment_text(found)}")
         for assumption in found["assumptions"]:
             remark(printable(f"note: {assumption}"))
     for name, error in found["failures"].items():

@@ -23,10 +23,14 @@ def best_of(design: Design) -> dict[str, Any]:
 
 
 def shortlist(design: Design) -> list[dict[str, Any]]:
-    """List the best candidate, the other finalists, and then the Pareto front near them."""
-    limit = _MOST_SLOWDOWN_DRAWN * best_of(design)["time_s"]
+    """List the best candidate, the other finalists, and then the Pareto front near them and each family's best."""
+    limit, of_family = _MOST_SLOWDOWN_DRAWN * best_of(design)["time_s"], dict[str, dict[str, Any]]()
+    for each in sorted(design["candidates"], key=lambda each: max(round(each["slowdown"], 2), design["slowdown"] or 1)):
+        of_family.setdefault(each["topology"]["kind"], each)
     shown = [
-        each for each in design["candidates"] if each["confirmed"] or (each["on_front"] and each["time_s"] <= limit)
+        each
+        for each in design["candidates"]
+        if each["confirmed"] or (each["on_front"] and each["time_s"] <= limit) or each in of_family.values()
     ]
     return sorted(shown, key=lambda each: (each["name"] != design["best"], not each["confirmed"]))
 
@@ -49,7 +53,8 @@ def candidate_rows(design: Design, candidates: list[dict[str, Any]]) -> tuple[li
             in_units("USD", each["cost_usd"]),
             in_units("W", each["power_w"]),
             *(in_units("s", time) for time in each["times_s"]),
-            f"{max(each['slowdown'] - 1, 0):.1%}" + (f" ±{each['margin']:.1%}" if each["margin"] else ""),
+            f"{max(each['slowdown'] - 1, 0):.1%}"
+            + (f" ±{each['margin'] * each['slowdown']:.1%}" if each["margin"] else ""),
             methods if each["confirmed"] else "screening",
             each["verdict"],
         ]
@@ -60,6 +65,12 @@ def candidate_rows(design: Design, candidates: list[dict[str, Any]]) -> tuple[li
 def candidates_table(design: Design) -> Table:
     """Return the shortlist as a table for a terminal."""
     return text_table(*candidate_rows(design, shortlist(design)))
+
+
+def ideal_text(design: Design) -> str:
+    """Say how long each workload takes on the ideal network."""
+    times = (f"{each['name']} takes {in_units('s', each['ideal_time_s'])}" for each in design["workloads"])
+    return f"On the ideal network, {'; '.join(times)}."
 
 
 def bill_rows(design: Design) -> tuple[list[str], list[list[str]]]:

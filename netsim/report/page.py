@@ -39,7 +39,7 @@ Captioned = tuple[Figure, str]
 class Picture(NamedTuple):
     """A Picture is a figure as the page embeds it, with its caption."""
 
-    caption: str
+    caption: list[str]  # its lines
     svg: str  # in base 64, so that nothing in it can run
     inches: float
 
@@ -78,7 +78,7 @@ def figures_by_section(results: Results) -> dict[str, list[Captioned]]:
         "Results": list(_curves(results)) if found else [],
         "Over time": [(figure, _caption(name)) for name, figure in series_figures(results, PlotSettings())],
         "Where the time goes": _each(comparisons.time_breakdown, found),
-        "Cost": [(own[0], ". ".join(filter(None, [heading, own[1]]))) for own, heading in costs if own]
+        "Cost": [(own[0], "\n".join(filter(None, [heading, own[1]]))) for own, heading in costs if own]
         + _each(comparisons.cost_breakdown, found[:1]),
         "Link load": _drawings(results, found) if found else [],
     }
@@ -116,6 +116,7 @@ def _about_design(results: Results, found: design.Design) -> dict[str, Any]:
     return found | {
         "shortlist": design.candidate_rows(found, shortlist),
         "others": design.candidate_rows(found, [each for each in found["candidates"] if each not in shortlist]),
+        "ideal": design.ideal_text(found),
         "bill": design.bill_rows(found),
         "experiment": design.experiment_text(found),
         "bottlenecks": [design.bottleneck(each["name"], records[each["run"]]) for each in found["workloads"]],
@@ -125,7 +126,8 @@ def _about_design(results: Results, found: design.Design) -> dict[str, Any]:
 def _picture(figure: Figure, caption: str) -> Picture:
     image = io.BytesIO()
     figure.savefig(image, format="svg", dpi=200)
-    return Picture(printable(caption), base64.b64encode(image.getvalue()).decode(), figure.get_figwidth())
+    lines = list(map(printable, caption.splitlines()))
+    return Picture(lines, base64.b64encode(image.getvalue()).decode(), figure.get_figwidth())
 
 
 def _each(drawing: Any, found: list[Comparison]) -> list[Captioned]:

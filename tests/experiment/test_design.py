@@ -85,9 +85,16 @@ def test_jobs_are_each_placed_anew_and_an_aim_is_not_rounded():
     assert "within 12.5%" in found["reason"]
 
 
+def test_the_ideal_is_timed_as_the_finalists_are():
+    small = EXCHANGE | {"op": "all_reduce", "size": "100kB"}
+    ideal = design(workloads=[small], gpus=8, radix=4, slowdown=20)["workloads"][0]["ideal_time_s"]
+    on = {engine: run_one(switch(8), small, engine=engine)["completion_time_s"] for engine in ("flow", "hybrid")}
+    assert ideal == on["hybrid"] != on["flow"]
+
+
 def test_of_two_networks_at_one_price_any_change_decides():
     found = design(technologies=["roce", "ultra_ethernet"], gpus=8, radix=4, slowdown=20)
-    assert "switches cost any more" in found["price_changes"][0] + found["price_changes"][1]
+    assert "switches cost even slightly more" in found["price_changes"][0] + found["price_changes"][1]
 
 
 STEP = {"kind": "training", "model": "bert-large", "parallel": {"zero": 3}, "global_batch": 32, "placement": "random"}
@@ -118,6 +125,8 @@ def test_an_excerpt_sends_its_size_from_each_rank_and_a_scale_multiplies_the_byt
     [
         ({"radix": 4, "gpus": 500, "planes": [1]}, "no network of these families"),
         ({"node": "dgx-h100", "gpus": 12}, "whole number of nodes"),
+        ({"slowdown": "5%"}, "write 1.05"),
+        ({"families": []}, "list is empty"),
         ({"budget": "lots"}, "not a sum of dollars"),
         ({"workloads": ["uniform"]}, "synthetic"),
     ],

@@ -87,9 +87,16 @@ class Estimator:
         return [self._excerpt(on, each, _LONG, "flow") for each in self.dimensions]
 
     def for_the_ideal(self) -> list[Wanted]:
-        """List the runs on the ideal network. The first is that of the workload itself."""
+        """List the runs on the ideal network."""
         scaled = [self._scaled(each, scale) for each in self.dimensions for scale in _SCALES if self._responds]
-        return [self.whole(self._ideal), *self._long_excerpts(self._ideal), *scaled]
+        return [self.whole(self._ideal), self._yardstick(), *self._long_excerpts(self._ideal), *scaled]
+
+    def _yardstick(self) -> Wanted:
+        return self.whole(self._ideal, "hybrid" if self.confirmed_by == "hybrid" else "flow")
+
+    def ideal_times(self, runs: Runs) -> tuple[float, float]:
+        """Return the time on the ideal network as screening gives it, and on the engine that runs the finalists."""
+        return runs.time(self.whole(self._ideal)), runs.time(self._yardstick())
 
     def for_screening(self, on: Candidate) -> list[Wanted]:
         """List the runs on `flow` that `screened` needs."""

@@ -23,9 +23,9 @@ class Option:
     figures: dict[str, float]  # its costs and power
     ideal_s: list[float]
     screened_s: list[float]
+    correction: list[float]  # until it is confirmed: what that did to the times of the network most like it
     seeds_s: list[list[float]] = field(default_factory=list)  # as confirmed, for each seed
     placements_s: dict[str, list[float]] = field(default_factory=dict)  # and for each other placement
-    correction: list[float] | float = 1  # until it is confirmed: what that did to the times of the most like it
     doubt: float = 0  # the share by which an estimate from excerpts may be off
     error: str = ""  # of a run that was to confirm it
 

@@ -74,6 +74,7 @@ class _Searcher:
         self.options: list[Option] = []
         self.failures: dict[str, str] = {}
         self.ideal_s: list[float] = []
+        self.screened_ideal_s: list[float] = []
         self.dropped: list[str] = []
 
     def _error_in(self, wanted: list[Wanted]) -> str:
@@ -84,7 +85,7 @@ class _Searcher:
         self.runs.do(wanted := [run for each in self.estimators for run in each.for_the_ideal()])
         if error := self._error_in(wanted):
             raise RunError(f"a workload fails even on one switch: {error}")
-        self.ideal_s = [self.runs.time(each.for_the_ideal()[0]) for each in self.estimators]
+        self.screened_ideal_s, self.ideal_s = np.transpose([e.ideal_times(self.runs) for e in self.estimators]).tolist()
         if not all(self.ideal_s):
             raise RunError("a workload takes no time, so no network can be better than another; remove it")
         first, *others = dict.fromkeys(self.study.technologies)
@@ -133,7 +134,8 @@ class _Searcher:
             else:
                 figures = {name: self.runs.record(own[0])[name] for name in _FIGURES}
                 times = [each.screened(on, self.runs) for each in self.estimators]
-                self.options.append(Option(*on, figures, self.ideal_s, times))
+                correction = np.divide(self.ideal_s, self.screened_ideal_s).tolist()
+                self.options.append(Option(*on, figures, self.ideal_s, times, correction))
 
     def _tried(self) -> list[Option]:
         return [each for each in self.options if each.is_confirmed]
@@ -142,10 +144,18 @@ class _Searcher:
         """Confirm, on one seed, the best of each technology, and then whatever may still beat the best so far."""
         favourite = nearest(self.options, self.study)
         next_cheaper = [each for each in front_of(self.options) if each.cost_usd < favourite.cost_usd][-1:]
-        trying = self._hopes() + next_cheaper
+        trying = self._hopes() + next_cheaper + ([] if self.study.target else self._fastest_families())
         for _ in range(_ROUNDS):
             self._confirm(list(dict.fromkeys(trying)), [Trial(self.study.seed)])
             trying = list(filter(self._may_win, self._hopes()))
+
+    def _fastest_families(self) -> list[Option]:
+        """Where speed alone decides, `flow` may misjudge a whole family, so the best few get a finalist each."""
+        affordable = [each for each in self.options if each.cost_usd <= (self.study.budget or each.cost_usd)]
+        fastest: dict[str, Option] = {}
+        for option in sorted(affordable, key=lambda each: each.time):
+            fastest.setdefault(option.settings["topology"]["kind"], option)
+        return list(fastest.values())[:_FINALISTS]
 
     def _by_technology(self) -> list[list[Option]]:
         each = ([one for one in self.options if one.settings["technology"] == name] for name in TECHNOLOGIES)

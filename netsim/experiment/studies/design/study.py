@@ -31,6 +31,12 @@ def _dollars(given: Any) -> Any:
     return float(match[1].replace(",", "") + (match[2] or "")) * {"": 1, "K": 1e3, "M": 1e6}[match[3]]
 
 
+def _not_a_share(given: Any) -> Any:
+    if isinstance(given, str) and "%" in given:
+        raise InputError("this is a factor, not a share; write 1.05 for a workload that takes 5% longer")
+    return given
+
+
 class Study(Settings):
     """A Study holds the settings of a design: the GPUs, switches and workloads, and a budget or slowdown to meet."""
 
@@ -39,7 +45,7 @@ class Study(Settings):
     radix: Annotated[Count, Field(ge=4, le=1024)]
     workloads: Annotated[list[Any], Field(min_length=1, max_length=20)]
     budget: Annotated[float, Field(gt=0), BeforeValidator(_dollars)] | None = None
-    slowdown: Annotated[float, Field(ge=1)] | None = None
+    slowdown: Annotated[float, Field(ge=1), BeforeValidator(_not_a_share)] | None = None
     families: Annotated[list[Annotated[str, one_of(FAMILIES)]], Field(min_length=1)] = Field(list(FAMILIES))
     technologies: Annotated[list[Annotated[str, one_of(TECHNOLOGIES)]], Field(min_length=1)] = Field(list(TECHNOLOGIES))
     planes: Annotated[list[Annotated[Count, Field(le=64)]], Field(min_length=1, max_length=8)] | None = None

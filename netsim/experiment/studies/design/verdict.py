@@ -14,9 +14,10 @@ from netsim.support.errors import RunError
 from netsim.topology.cost import Item, bill_of_materials
 from netsim.topology.fabric import build_fabric
 from netsim.topology.kinds import topology_spec
+from netsim.topology.spec import TopologySpec
 
 _PARTS = {"nics_cost_usd": "NICs", "switches_cost_usd": "switches", "cables_cost_usd": "cables and optics"}
-_MOST_PRICE_FACTOR, _MOST_NAMED = 4, 3
+_MOST_PRICE_FACTOR, _MOST_PRICES_FOR_A_RIVAL, _MOST_NAMED = 4, 2, 3
 
 
 def verdict(
@@ -27,7 +28,7 @@ def verdict(
     if not (tried := [each for each in options if each.is_confirmed]):
         raise RunError(f"no finalist could be confirmed: {next(each.error for each in options if each.error)}")
     chosen, best, front = choice(tried, study), nearest(tried, study), front_of(options)
-    tied = [each for each in tried if each is not best and abs(each.time / best.time - 1) <= each.margin + best.margin]
+    tied = [each for each in tried if each is not best and _are_tied(each, best)]
     records = [runs.record(each.for_confirming(best.candidate, Trial(study.seed))[0]) for each in estimators]
     spec = topology_spec(best.settings["topology"])
     bill = bill_of_materials(build_fabric(spec.whole_graph(), spec), best.settings["technology"])
@@ -39,7 +40,7 @@ def verdict(
         "confidence": list(_confidence(study, best, tied, options)),
         "indistinguishable": [each.name for each in tied],
         "price_changes": list(_price_changes(study, best, options)) if chosen else [],
-        "assumptions": list(_assumptions(study, best, estimators, spec.prices.date, records)),
+        "assumptions": list(_assumptions(study, spec, estimators, records)),
         "slowdown": study.target,
         "budget_usd": study.budget,
         "workloads": [
@@ -75,6 +76,10 @@ def _about_item(item: Item) -> dict[str, Any]:
     return {"bandwidth_bytes_per_s": about.pop("bandwidth") / 8 or None} | about
 
 
+def _are_tied(option: Option, best: Option) -> bool:
+    return option.is_confirmed and abs(option.time / best.time - 1) <= option.margin + best.margin
+
+
 def _open_rivals(study: Study, best: Option, options: list[Option]) -> list[Option]:
     """List the options that would be chosen over the best, if they were confirmed as they are expected to be."""
     hoped = (replace(each, error="") for each in options if not each.is_confirmed)
@@ -93,7 +98,9 @@ def _reason(study: Study, best: Option, is_chosen: bool, has_open_rivals: bool) 
     within = f" within {_money(study.budget)}" if study.budget else ""
     network = f"{'confirmed ' if has_open_rivals else ''}network{within}"
     loses = f"takes up to {_loss(best.slowdown)} longer than an ideal network"
-    aim = f"within {100 * (study.target - 1):g}%" if study.target else f"within {RESOLUTION:.0%} of the fastest"
+    aim = (
+        f"within {100 * (study.target - 1):g}%" if study.target else f"within {RESOLUTION:.0%} of the fastest finalist"
+    )
     if is_chosen:
         advice = f"Build {best.name}, for {_money(best.cost_usd)}."
         return f"{advice} It {loses}, and is the cheapest {network} that stays {aim}."
@@ -113,21 +120,24 @@ def _why(option: Option, best: Option, study: Study) -> str:
     if study.budget and option.cost_usd > study.budget:
         return f"{_money(option.cost_usd - study.budget)} over the budget"
     if more >= 0:
-        speed = "no faster" if slower > -RESOLUTION else f"{-slower:.1%} faster"
         price = f"costs {more:.0%} more" if more >= 0.005 else "costs the same"
-        return f"{price}, and is {speed if slower < RESOLUTION else f'{slower:.1%} slower'}"
+        if _are_tied(option, best) or abs(slower) < RESOLUTION:
+            return f"{price}, and is about as fast"
+        return f"{price}, and is {abs(slower):.1%} {'slower' if slower > 0 else 'faster'}"
     if option in meeting([option, best], study):
         return f"{-more:.0%} cheaper, but was not confirmed"
+    if not study.target:
+        return f"{-more:.0%} cheaper, but {_loss(1 + slower)} slower"
     return f"{-more:.0%} cheaper, but {_loss(option.slowdown)} slower than ideal"
 
 
 def _confidence(study: Study, best: Option, tied: list[Option], options: list[Option]) -> Iterator[str]:
-    seeds = f"{len(best.seeds_s)} seeds" if len(best.seeds_s) > 1 else "one seed"
-    yield f"Over {seeds}, its times are sure to about {best.margin:.1%}."
+    seeds = f"over {len(best.seeds_s)} seeds" if len(best.seeds_s) > 1 else "from one seed, which shows no spread"
+    yield f"Its times have a margin of {best.margin:.1%}, {seeds}. That leaves out how real hardware differs."
     if tied:
         yield f"In speed it cannot be told apart from {'; '.join(each.name for each in tied)}."
-    else:
-        yield "No other finalist is within that of its speed."
+    elif sum(each.is_confirmed for each in options) > 1:
+        yield "Every other finalist differs from it in speed by more than their margins."
     for option in (each for each in options if each.is_confirmed and each.cost_usd <= best.cost_usd):
         if study.target and abs(option.slowdown / study.target - 1) <= option.margin:
             who = "Its slowdown" if option is best else f"The cheaper {option.name}"
@@ -136,8 +146,9 @@ def _confidence(study: Study, best: Option, tied: list[Option], options: list[Op
         placed = {each: each.slowdown_of(own) for each in options if (own := each.placements_s.get(placement))}
         better = min(placed, key=placed.__getitem__)
         is_better = placed[better] * (1 + better.margin + best.margin) < placed[best]
-        other = f", and {better.name} {_loss(placed[better])}" if is_better else ""
-        yield f"With `placement: {placement}` it would be {_loss(best.slowdown_of(times))} slower than ideal{other}."
+        yield f"With `placement: {placement}` it would be {_loss(best.slowdown_of(times))} slower than ideal."
+        if is_better:
+            yield f"So placed, {better.name} does better, at {_loss(placed[better])}."
     if rivals := _open_rivals(study, best, options):
         names = "; ".join(each.name for each in rivals[:_MOST_NAMED])
         yield f"Screening favours {len(rivals)} more that could not be confirmed. The cheapest: {names}."
@@ -162,10 +173,13 @@ def _price_changes(study: Study, best: Option, options: list[Option]) -> Iterato
         if changes:
             change, rival = min(changes, key=lambda each: abs(each[0]))
             caveat = "" if rival.seeds_s else ", though that has only been screened"
-            amount = f"{abs(change):.0%}" if abs(change) >= 0.005 else "any"
+            amount = f"{abs(change):.0%}" if abs(change) >= 0.005 else "even slightly"
             direction = "more" if share[best] > share[rival] else "less"
-            found.append((abs(change), f"If {name} cost {amount} {direction}, build {rival.name}{caveat}."))
-    yield from (words for _, words in sorted(found))
+            found.append((abs(change), rival, f"If {name} cost {amount} {direction}, build {rival.name}{caveat}."))
+    smallest: dict[Option, list[str]] = {}
+    for _, rival, words in sorted(found, key=lambda each: each[0]):
+        smallest.setdefault(rival, []).append(words)
+    yield from (words for own in smallest.values() for words in own[:_MOST_PRICES_FOR_A_RIVAL])
     if not found:
         yield f"No single price makes another network the cheaper, within a factor of {_MOST_PRICE_FACTOR} either way."
     if study.budget and best.cost_usd:
@@ -176,16 +190,18 @@ def _price_changes(study: Study, best: Option, options: list[Option]) -> Iterato
 
 
 def _assumptions(
-    study: Study, best: Option, estimators: list[Estimator], price_date: str, records: list[dict[str, Any]]
+    study: Study, spec: TopologySpec, estimators: list[Estimator], records: list[dict[str, Any]]
 ) -> Iterator[str]:
     yield f"There are {study.gpus:,} GPUs, and switches have up to {study.radix} ports."
-    yield f"Prices are those of the list dated {price_date}, and cover NICs, switch ports in use, cables and optics."
-    yield "The ideal network is one switch that never blocks, with the same NICs and no headers, on `flow`."
+    if spec.ports_per_nic > 1:
+        yield f"Each port of a NIC or a switch is split into {spec.ports_per_nic} slower ones, as planes need."
+    yield f"Prices are those of the list dated {spec.prices.date}: NICs, switch ports in use, cables and optics."
+    yield "The ideal network is one switch that never blocks, with the same NICs and no headers."
     yield "Each workload runs alone, as it is placed in the study, and no link fails."
     if len(set(study.technologies)) > 1:
         first = TECHNOLOGIES[study.technologies[0]].title
         yield f"Every topology was screened on {first}, and only the promising ones on the other technologies."
-    yield "The times of a candidate that was only screened are scaled as confirming scaled those of its closest like."
+    yield "A candidate that was only screened gets the same correction to its times as the finalist most like it."
     for each, record in zip(estimators, records, strict=True):
         if each.confirmed_by == "flow":
             yield f"{each.name} is too large for `hybrid`, so its times are those of `flow`, which sees no queues."
