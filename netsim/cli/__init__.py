@@ -12,7 +12,13 @@ from netsim import __version__
 from netsim.cli import design, experiments, networks, traces
 from netsim.support.errors import InputError, RunError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
+)
 app.command()(experiments.run)
 app.command()(experiments.show)
 app.command()(experiments.plot)

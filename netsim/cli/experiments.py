@@ -63,7 +63,7 @@ def run(
         try:
             remark("plots: " + " ".join(map(str, save_plots(results, _plots_beside(output), format=file_format))))
         except InputError as error:
-            remark(f"no plots: {error}")
+            remark(f"not plotted: {error}")
     if (results.table["status"] != "ok").any():
         raise typer.Exit(1)
 

@@ -19,6 +19,8 @@ from netsim.support.metrics import Metric, describe
 MAX_SERIES = 40
 _MOST_RATIO_ON_ONE_SCALE = 10  # between panels; beyond it, the lower one would look empty
 _NARROWEST_PANEL, _TALLEST = 2.2, 60  # inches
+_TIGHTEST = 0.8  # of the height that bars are given, before their names touch
+_MOST_IN_A_LEGEND_INSIDE = 6
 
 
 @dataclass
@@ -61,6 +63,8 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
         columns = min(max(int(width / _NARROWEST_PANEL), 1), wanted)
         rows = ceil_div(len(contents), columns)
         needed = rows * (marks.height(len(looks)) + 0.2 * (len(contents) > 1))
+        if height and not has_lines and height[0] < _TIGHTEST * needed:
+            raise InputError(f"size: these bars need a height of {needed:.1f} inches; give that, or only a width")
         size = width, height[0] if height else min(needed, _TALLEST)
         figure = StyledFigure(figsize=size, layout="constrained")
         shares: Any = {"sharey": is_one_scale or not has_lines, "sharex": is_one_scale and not has_lines}
@@ -88,7 +92,9 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
         spare.remove()
     if axes:
         if chart.series:
-            axes.legend(handles.values(), [wrapped(name, 2.5) for name in handles])
+            is_beside = len(handles) > _MOST_IN_A_LEGEND_INSIDE or not has_lines
+            place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if is_beside else {}
+            axes.legend(handles.values(), [wrapped(name, 2.5) for name in handles], **place)
         if settings.title:
             axes.set_title(printable(settings.title))
         return figure

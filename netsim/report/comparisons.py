@@ -13,10 +13,10 @@ from netsim.report.finding import Comparison
 from netsim.report.labels import label_points, legend_below, thin_ticks, wrapped
 from netsim.report.marks import height_of_rows, name_rows
 from netsim.report.style import MARKERS, look
-from netsim.report.wording import axis_title, best_unit, title
+from netsim.report.wording import axis_title, best_unit, printable, title
 from netsim.support.metrics import describe
 
-_MOST_ROWS = 60
+_MOST_ROWS, _MOST_ALL_NAMED = 60, 12
 _TIME_PARTS = ["compute_s", "pipeline_bubble_s", "exposed_communication_s", "stall_s"]
 _COST_PARTS = ["nics_cost_usd", "switches_cost_usd", "cables_cost_usd"]
 
@@ -75,12 +75,12 @@ def cost_against_score(comparison: Comparison) -> tuple[Figure, str] | None:
     entries = comparison.entries.sort_values("cost_usd", kind="stable")
     if entries["cost_usd"].nunique() < 2:
         return None
-    on_front = _on_front(entries["score"].to_numpy(), comparison.metric)
-    numbers = np.cumsum(on_front) * on_front
+    named = _on_front(entries["score"].to_numpy(), comparison.metric) | (len(entries) <= _MOST_ALL_NAMED)
+    numbers = np.cumsum(named) * named
     errors = entries[comparison.metric + INTERVAL].fillna(0)
     rows = zip(entries["cost_usd"], entries["score"], numbers.tolist(), errors, strict=True)
     dots = [Dot(cost, score, number or None, error=error) for cost, score, number, error in rows]
-    key = "; ".join(f"{number}: {name}" for number, name in enumerate(entries["name"][on_front], start=1))
+    key = "\n".join(f"{number}: {printable(name)}" for number, name in enumerate(entries["name"][named], start=1))
     return cost_figure(dots, "cost_usd", comparison.metric), key
 
 

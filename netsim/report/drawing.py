@@ -16,7 +16,8 @@ from netsim.topology.tiers import tiers
 
 MAX_LINES = 20_000
 _COLOURS = "viridis_r"  # which is darker with the load, also in grey
-_TIERS = ("endpoints", "leaves", "spines", "cores")
+_TIERS = (("endpoint", "endpoints"), ("leaf", "leaves"), ("spine", "spines"), ("core", "cores"))
+_SWITCH = ("switch", "switches")
 
 
 def draw_network(links: pd.DataFrame, busiest: float) -> Figure:
@@ -64,8 +65,8 @@ def draw_network(links: pd.DataFrame, busiest: float) -> Figure:
         panel.set_title(f"{len(switches):,} switches in one tier")
     else:
         counts = np.bincount(tier[np.isfinite(tier)].astype(int))
-        words = _TIERS[: len(counts)] if len(counts) > 2 else ("endpoints", "switch")
-        named = [f"{count:,} {word}" for count, word in zip_longest(counts, words, fillvalue="switches")]
+        words = _TIERS[: len(counts)] if len(counts) > 2 else _TIERS[:1]
+        named = [f"{count:,} {(word or _SWITCH)[bool(count != 1)]}" for count, word in zip_longest(counts, words)]
         panel.set_yticks(range(len(counts)), named)
         panel.tick_params(length=0)
     return figure

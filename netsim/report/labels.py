@@ -13,6 +13,7 @@ from matplotlib.text import Text
 
 from netsim.report.wording import printable, shortened
 from netsim.support.arithmetic import ceil_div
+from netsim.support.errors import InputError
 
 CHARACTERS_PER_INCH = 15
 
@@ -27,7 +28,10 @@ def wrapped(text: str, inches: float, lines: int = 2) -> str:
 
 
 def legend_below(figure: Figure, entries: dict[str, Any], may_grow: bool = True) -> None:
-    """Add a legend of as few rows as fit under a figure, and make the figure taller by that much."""
+    """Add a legend of as few rows as fit under a figure, and make the figure taller by that much.
+
+    Raises InputError if the figure may not grow, and the legend would take most of it.
+    """
     width, labels = figure.get_figwidth(), [wrapped(name, min(figure.get_figwidth() - 0.7, 3), 3) for name in entries]
     narrowest = 0.45 + min(map(len, labels)) / 25
     most = max(min(int(width / narrowest), len(labels)), 1)
@@ -39,6 +43,8 @@ def legend_below(figure: Figure, entries: dict[str, Any], may_grow: bool = True)
         legend.remove()
     if may_grow:
         figure.set_figheight(figure.get_figheight() + box.height / figure.dpi + 0.05)
+    elif box.height > figure.bbox.height / 2:
+        raise InputError(f"size: the legend alone is {box.height / figure.dpi:.1f} inches tall; give only a width")
 
 
 def shown_ticks(axis: Any) -> list[Text]:

@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from netsim.experiment.spec.sweep import DEFAULT_CASE
 from netsim.report.labels import wrapped
 from netsim.report.style import Look
-from netsim.report.wording import axis_title, setting_in_words, title
+from netsim.report.wording import axis_title, best_unit, setting_in_words, title
 from netsim.support.arithmetic import ceil_div
 from netsim.support.errors import InputError
+from netsim.support.metrics import describe
 from netsim.support.units import magnitude
 
 MAX_BARS, _MOST_LABELLED = 1280, 240
@@ -77,9 +78,12 @@ class Lines:
 
     def finish(self, panel: Axes) -> None:
         """Set the title, the scale and the ticks of the setting's axis."""
-        panel.set_xlabel(axis_title(title(self._key), ""))
         ticks = sorted({place: label for label, place in self._places.items()}.items())
         lowest, highest = ticks[0][0], ticks[-1][0]
+        # A setting's values carry their own units, and a metric's do not.
+        scale, unit = best_unit("" if "." in self._key else describe(self._key).unit, highest)
+        ticks = [(place, f"{place / scale:.4g}" if unit else label) for place, label in ticks]
+        panel.set_xlabel(axis_title(title(self._key), unit))
         if self._key in ("workload.load", "offered_load") and self._scale != "log":
             panel.set_xlim(0, highest * 1.04)
             return

@@ -34,9 +34,15 @@ def save_plots(results: Results, folder: Path, **given: Any) -> list[Path]:
     given = {key: value for key, value in given.items() if value is not None}
     stored = [{}] if "y" in given else results.plots or [{}]
     figures: dict[Path, Figure | None] = {}
+    refusals: list[InputError] = []
     with styled():
-        for settings in (parse(PlotSettings, each | given) for each in stored):
-            for name, figure in figures_of(results, settings):
+        for settings in [parse(PlotSettings, each | given) for each in stored]:
+            try:
+                named = list(figures_of(results, settings))
+            except InputError as refusal:
+                refusals.append(refusal)
+                continue
+            for name, figure in named:
                 stem, suffix = re.sub(r"[^\w.-]", "_", name)[:80], settings.format or "png"
                 paths = (folder / f"{stem}{f'-{copy}' if copy > 1 else ''}.{suffix}" for copy in itertools.count(1))
                 figures[next(path for path in paths if not figures.get(path))] = figure
@@ -45,7 +51,10 @@ def save_plots(results: Results, folder: Path, **given: Any) -> list[Path]:
                 save(figure, path)
             elif path.is_file():  # an earlier one would show runs that the experiment no longer has
                 path.unlink()
-    return [path for path, figure in figures.items() if figure]
+    saved = [path for path, figure in figures.items() if figure]
+    if refusals:
+        raise InputError(f"{refusals[0]}" + (f" (the other plots are in {folder})" if saved else ""))
+    return saved
 
 
 def figures_of(results: Results, settings: PlotSettings) -> Iterator[tuple[str, Figure | None]]:
@@ -64,6 +73,8 @@ def figures_of(results: Results, settings: PlotSettings) -> Iterator[tuple[str, 
 def plot(results: Results, axes: Axes | None, given: dict[str, Any]) -> Any:
     """Draw one plot for `Results.plot`, and return its axes, or a list if it has several panels."""
     (settings,) = plots_in({"panels": _ONE_PANEL} | {key: value for key, value in given.items() if value is not None})
+    if not isinstance(axes, Axes | None):
+        raise InputError(f"ax: expected one Matplotlib Axes, not {type(axes).__name__}; of several, pass axes[0]")
     if axes and settings.panels != _ONE_PANEL:
         raise InputError("panels: `ax` is one panel; leave one of the two out")
     summary, charts = plan_charts(results, settings)

@@ -47,6 +47,23 @@ def test_no_label_overlaps_another(count, sweep):
         assert [fault for figure in figures for fault in clashes_in(figure)] == []
 
 
+def test_a_plot_that_cannot_be_drawn_is_refused_and_the_others_are_saved():
+    results = with_cases(12, {"seed": [1]})
+    for settings, message in [
+        ({"size": "3.4x1"}, "need a height of"),
+        ({"size": "8.5cm"}, "in inches"),
+        ({"ylim": (2, 1)}, "lower limit first"),
+        ({"ylim": (0, 1), "yscale": "log"}, "cannot reach zero"),
+        ({"ax": Figure().subplots(2)}, "one Matplotlib Axes"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            results.plot("step_time_s", **settings)
+    plots = [{"y": "step_tme_s"}, {"y": "step_time_s", "name": "good"}]
+    write_yaml(Path("two.yaml"), SWEEP | {"plots": plots})
+    assert "step_tme_s" in cli("run", "two.yaml").stderr
+    assert Path("two-plots/good.png").exists()
+
+
 def test_results_plot_gives_axes_and_takes_them():
     results = with_cases(2, RATES)
     axes = results.plot("step_time_s", yscale="log")

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from netsim.support.errors import InputError, located
-from netsim.support.settings import Name, Settings, choose, is_number, one_of, parse
+from netsim.support.settings import KeyProblem, Name, Settings, choose, is_number, one_of, parse
 
 PLOT_FORMATS = ("png", "svg", "pdf")
 WIDTHS = {"column": 3.4, "page": 7.0}  # inches, as in a paper of two columns
@@ -21,6 +21,8 @@ def _size(given: Any) -> Any:
         return [given]
     if not isinstance(given, str):
         return given
+    if re.fullmatch(r"[\d.xX, ]+(cm|mm|pt|in)", given):
+        raise InputError("this is in inches, with no unit; write it like 3.4 or 3.4x2.5")
     return re.split("[xX,]", given) if given[:1].isdigit() else [WIDTHS[choose(given, WIDTHS)]]
 
 
@@ -43,6 +45,14 @@ class PlotSettings(Settings):
     title: Name | None = None
     name: Name | None = None  # of its file
     format: Annotated[str, one_of(PLOT_FORMATS)] | None = None
+
+    @model_validator(mode="after")
+    def _limits_can_be_drawn(self) -> Self:
+        if self.ylim and self.ylim[0] >= self.ylim[1]:
+            raise KeyProblem("ylim", "give the lower limit first, and then a higher one")
+        if self.ylim and self.yscale == "log" and self.ylim[0] <= 0:
+            raise KeyProblem("ylim", "a log scale cannot reach zero; raise the lower limit")
+        return self
 
 
 def plots_in(given: Any) -> list[PlotSettings]:
