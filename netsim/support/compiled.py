@@ -106,7 +106,7 @@ def inlined_view(function: Function) -> Function:
     return register_jitable(inline="always", _nrt=True)(function)
 
 
-class Row(np.void):
+class Row(np.void):  # type: ignore[misc]  # as np.record does
     """A Row is a record whose fields are properties, which plain Python reads six times as fast as NumPy's own."""
 
     __slots__ = ()
