@@ -43,7 +43,8 @@ def draw_experiment(seed):
     for job in jobs_of(experiment):
         if job["kind"] == "training" and rng.random() < 0.3:
             job["traffic_scale"] = {rng.choice(["tensor", "data", "pipeline"]): rng.choice([0.3, 2])}
-    if experiment["workload"]["kind"] == "collective" and "node" not in topology and rng.random() < 0.4:
+    carries_data = experiment["workload"].get("op", "barrier") != "barrier"
+    if carries_data and "node" not in topology and rng.random() < 0.4:
         excerpt = {"kind": "excerpt", "workload": experiment["workload"], "size": rng.choice([1, 50_000])}
         if chosen := excerpt["workload"].pop("traffic_class", None):
             excerpt["traffic_class"] = chosen

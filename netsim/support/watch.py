@@ -87,9 +87,10 @@ def overrule(section: BaseModel, key: str, how: str) -> None:
 
 
 def use_all(section: BaseModel) -> None:
-    """Count every setting of a section as read, where what reads them is cached and so may not run."""
-    for key in type(section).model_fields:
-        getattr(section, key)
+    """Count every setting of a section and of those within it as read, where what reads them may be cached."""
+    for each in _sections(section):
+        for key in type(each).model_fields:
+            getattr(each, key)
 
 
 @contextmanager

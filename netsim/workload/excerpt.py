@@ -26,6 +26,7 @@ from netsim.support.compiled import Records
 from netsim.support.errors import InputError
 from netsim.support.settings import Size, by_kind, one_of
 from netsim.support.units import SIZE
+from netsim.support.watch import use_all
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Breadth, Outcome, Workload, WorkloadSpec
 from netsim.workload.delivery import communication_only
@@ -61,6 +62,7 @@ def traffic_between_nodes(
     spec: WorkloadSpec, topology: TopologySpec, seed: int
 ) -> tuple[np.ndarray, dict[str, Records]]:
     """Return a workload's places, and by parallel dimension a stream for all that one rank sends to another."""
+    use_all(spec)
     # A design asks for the same on many networks, which differ only beyond the nodes.
     key: tuple = (
         spec.model_dump_json(),
