@@ -1,14 +1,20 @@
 """The public surface is what docs/compatibility.md lists, and stored files of every version still open."""
 
 import importlib
+import json
 import re
+import shutil
+from pathlib import Path
 
+import h5py
 import pytest
 import typer.main
-from helpers import ROOT, idle_time, run_one, send_all, switch
+from helpers import ROOT, cli, idle_time, run_one, send_all, switch
 
 import netsim
 from netsim.cli import app
+from netsim.experiment.results.hdf5 import DESIGN_VERSION
+from netsim.report.page import page
 
 STORED = ROOT / "tests" / "stored"
 ROWS = {
@@ -53,6 +59,26 @@ def test_stored_traffic_replays(kind, name):
     assert run_one(switch(2), {"kind": kind, "path": str(STORED / name)})["completion_time_s"] == pytest.approx(
         EXPECTED_S
     )
+
+
+def test_a_stored_design_opens_whole_and_a_newer_one_is_refused():
+    results = netsim.load(STORED / "design-1.h5")
+    best = next(each for each in results.design["candidates"] if each["name"] == results.design["recommended"])
+    assert sum(item["cost_usd"] for item in results.design["bill_of_materials"]) == best["cost_usd"]
+    assert len(best["times_by_seed_s"]) == 2
+    assert "Bill of materials" in page(results)
+    with h5py.File(shutil.copy(STORED / "design-1.h5", "newer.h5"), "r+") as file:
+        file["experiment/design"][()] = json.dumps(results.design | {"format_version": DESIGN_VERSION + 1})
+    with pytest.raises(netsim.InputError, match="upgrade"):
+        netsim.load("newer.h5")
+
+
+def test_stored_series_and_plots_open():
+    results = netsim.load(STORED / "results-1-series.h5")
+    series = results.series(0)
+    assert (series["throughput_bytes_per_s"] * series["interval_s"]).sum() == pytest.approx(10**6)
+    cli("plot", STORED / "results-1-series.h5", "-o", "figures")
+    assert Path("figures/time.svg").exists()
 
 
 def test_stored_results_open_whole_and_their_settings_still_run():
