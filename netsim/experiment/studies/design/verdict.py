@@ -121,8 +121,10 @@ def _why(option: Option, best: Option, study: Study) -> str:
         return f"{_money(option.cost_usd - study.budget)} over the budget"
     if more >= 0:
         price = f"costs {more:.0%} more" if more >= 0.005 else "costs the same"
-        if _are_tied(option, best) or abs(slower) < RESOLUTION:
+        if abs(slower) < RESOLUTION:
             return f"{price}, and is about as fast"
+        if _are_tied(option, best):
+            return f"{price}, and cannot be told apart in speed"
         return f"{price}, and is {abs(slower):.1%} {'slower' if slower > 0 else 'faster'}"
     if option in meeting([option, best], study):
         return f"{-more:.0%} cheaper, but was not confirmed"
