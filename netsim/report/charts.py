@@ -50,19 +50,21 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
     parts = list(summary.groupby(chart.split, sort=False)) if chart.split else [("", summary)]
     contents = [(name, part, metric) for metric in chart.metrics for name, part in parts]
     looks = _looks(summary, chart.series)
-    is_wide = len(contents) > 1 or len(looks) > 12
+    is_wide = len(contents) > 1 or len(looks) > 9
     width, *height = settings.size or [WIDTHS["page" if is_wide else "column"]]
     has_lines = is_numeric(summary[chart.x]) and chart.x != "case"
     marks = Lines(summary[chart.x], settings.xscale) if has_lines else Bars(summary[chart.x], min(width * 0.42, 2.2))
     tops = pd.Series([part[list(chart.metrics)].max(axis=None) for _, part in parts], dtype=float)
     is_one_scale = not tops.max() > _MOST_RATIO_ON_ONE_SCALE * tops[tops > 0].min()
+    room = 0.62 * width / min(len(contents), 3) + 0.4 * has_lines
+    headings = [wrapped(_heading(chart, name, metric), room, lines=4) for name, _, metric in contents]
     if axes:
         figure, panels = axes.figure, [axes]
     else:
         wanted = len(parts) if len(parts) > 1 and len(chart.metrics) > 1 else 2 if len(contents) == 4 else len(contents)
         columns = min(max(int(width / _NARROWEST_PANEL), 1), wanted)
         rows = ceil_div(len(contents), columns)
-        needed = rows * (marks.height(len(looks)) + 0.2 * (len(contents) > 1))
+        needed = rows * (marks.height(len(looks)) + 0.15 * max(len(each.splitlines()) for each in headings))
         if height and not has_lines and height[0] < _TIGHTEST * needed:
             raise InputError(f"size: these bars need a height of {needed:.1f} inches; give that, or only a width")
         size = width, height[0] if height else min(needed, _TALLEST)
@@ -71,16 +73,15 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
         panels = list(figure.subplots(rows, columns, squeeze=False, **shares).flat)
     scale, unit = best_unit(chart.metric.unit, summary[list(chart.metrics)].stack().median())
     handles = {}
-    for panel, (name, part, metric) in zip(panels, contents, strict=False):
+    for panel, heading, (_, part, metric) in zip(panels, headings, contents, strict=False):
         curves = [(key, own) for key in looks if len(own := _rows_of(part, chart.series, key))]
         for position, (key, own) in enumerate(curves):
             values, errors = (own[column].to_numpy(float) / scale for column in (metric, metric + INTERVAL))
             curve = Curve(own[chart.x], values, errors, own["saturated"].to_numpy(bool), looks[key])
             handles[_name_of(chart.series, key)] = marks.draw(panel, curve, position, len(curves))
         marks.finish(panel)
-        heading = ", ".join(filter(None, [name and setting_in_words(chart.split or "", name), chart.metrics[metric]]))
         if heading and not axes:
-            panel.set_title(wrapped(heading, 0.55 * width / min(len(contents), 3) + 0.6 * has_lines))
+            panel.set_title(heading)
         if chart.diagonal and has_lines:
             panel.axline((0, 0), slope=1, color="#bbbbbb", linewidth=0.7, zorder=1)
     for number, (panel, (_, part, metric)) in enumerate(zip(panels, contents, strict=False)):
@@ -104,6 +105,10 @@ def draw(summary: pd.DataFrame, chart: Chart, axes: Axes | None = None) -> Any:
         legend_below(figure, handles, may_grow=not height)  # type: ignore[arg-type]
     thin_ticks(figure)
     return figure
+
+
+def _heading(chart: Chart, value: Any, metric: str) -> str:
+    return ", ".join(filter(None, [value and setting_in_words(chart.split or "", value), chart.metrics[metric]]))
 
 
 def _drawable(summary: pd.DataFrame, chart: Chart) -> pd.DataFrame:

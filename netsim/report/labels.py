@@ -38,7 +38,7 @@ def legend_below(figure: Figure, entries: dict[str, Any], may_grow: bool = True)
     for columns in dict.fromkeys(ceil_div(len(labels), ceil_div(len(labels), each)) for each in range(most, 0, -1)):
         legend = figure.legend(entries.values(), labels, loc="outside lower center", ncols=columns, handlelength=2.6)
         box = legend.get_window_extent()
-        if box.width <= figure.bbox.width or columns == 1:
+        if box.width <= 0.97 * figure.bbox.width or columns == 1:
             break
         legend.remove()
     if may_grow:

@@ -8,7 +8,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from netsim.experiment.spec.sweep import DEFAULT_CASE
-from netsim.report.labels import wrapped
+from netsim.report.labels import label_log_scale, wrapped
 from netsim.report.style import Look
 from netsim.report.wording import axis_title, best_unit, setting_in_words, title
 from netsim.support.arithmetic import ceil_div
@@ -16,7 +16,8 @@ from netsim.support.errors import InputError
 from netsim.support.metrics import describe
 from netsim.support.units import magnitude
 
-MAX_BARS, _MOST_LABELLED = 1280, 240
+LOADS = ("workload.load", "offered_load")
+MAX_BARS, _MOST_LABELLED, _MOST_TICKS = 1280, 240, 7
 _BAR_INCHES, _LINE_INCHES = 0.125, 0.125  # the least room for a bar, and for a line of its name
 
 
@@ -72,6 +73,7 @@ class Lines:
             end = x[curve.saturated].min()
             stable = order[(x[order] <= end) & np.isfinite(curve.values[order])]
             start = (x[stable[-1]], curve.values[stable[-1]]) if len(stable) else (end, 0)
+            panel.update_datalim([(end, 1.3 * start[1])] if len(stable) else [])  # room for the arrow to rise
             arrow, top = line | {"arrowstyle": "->", "alpha": 0.55, "linewidth": 0.8}, panel.get_xaxis_transform()
             panel.annotate("", (end, 1), start, xycoords=top, textcoords="data", arrowprops=arrow)
         return panel.plot(x[order], curve.values[order], linewidth=1.1, **line, **curve.look.marker)[0]
@@ -84,13 +86,16 @@ class Lines:
         scale, unit = best_unit("" if "." in self._key else describe(self._key).unit, highest)
         ticks = [(place, f"{place / scale:.4g}" if unit else label) for place, label in ticks]
         panel.set_xlabel(axis_title(title(self._key), unit))
-        if self._key in ("workload.load", "offered_load") and self._scale != "log":
+        if self._key in LOADS and self._scale != "log":
             panel.set_xlim(0, highest * 1.04)
             return
         if self._scale == "log" or (not self._scale and 0 < 8 * lowest <= highest):
             panel.set_xscale("log")
             panel.xaxis.set_minor_locator(ticker.NullLocator())
-        places, labels = zip(*ticks[:: ceil_div(len(ticks), 7)], strict=True)
+            if len(ticks) > _MOST_TICKS and all(label.isdecimal() for _, label in ticks) and not unit:
+                label_log_scale(panel.xaxis, highest > 30 * lowest)  # every other count would be an odd choice
+                return
+        places, labels = zip(*ticks[:: ceil_div(len(ticks), _MOST_TICKS)], strict=True)
         panel.set_xticks(places, labels)
 
 

@@ -14,7 +14,7 @@ from matplotlib.text import Text
 from netsim.experiment.results.results import INTERVAL, Results
 from netsim.experiment.spec.plots import PLOT_FORMATS, PlotSettings, plots_in
 from netsim.report.charts import Chart, draw
-from netsim.report.marks import is_numeric
+from netsim.report.marks import LOADS, is_numeric
 from netsim.report.series import PLOTS, series_figures
 from netsim.report.style import save, styled
 from netsim.report.wording import title
@@ -122,7 +122,7 @@ def plan_charts(results: Results, settings: PlotSettings) -> tuple[pd.DataFrame,
                 # A training run's length says only how many steps were simulated.
                 is_of_steps = "step_time_s" in metrics and summary["step_time_s"].notna().all()
                 if not (metric.name == "completion_time_s" and is_of_steps):
-                    diagonal = metric.name == "accepted_load"
+                    diagonal = metric.name == "accepted_load" and axis in LOADS
                     charts[metric.plot] = Chart(
                         axis, {metric.name: ""}, metric.title, series, split, diagonal, settings
                     )
@@ -145,6 +145,10 @@ def _summary(results: Results, x: str | None, by: str | None, split: str | None)
     for option, key in (("x", x), ("by", by), ("panels", split)):
         if key and (key not in summary or summary[key].isna().all()):
             raise InputError(f"{option}: no run has the setting '{key}'; {suggest(key, ['case', *results.swept_keys])}")
+    for key in (key for key in results.swept_keys if key.endswith(".path") and key in summary):
+        names = summary[key].map(lambda path: Path(path).name, "ignore")
+        if names.nunique() == summary[key].nunique():  # their folders would only crowd the labels
+            summary[key] = names
     if x and x_is_metric:
         summary[x] = summary[x].map(lambda value: f"{value:.4g}" if isinstance(value, float) else str(value), "ignore")
     return summary
