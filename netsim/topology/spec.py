@@ -7,9 +7,10 @@ from typing import Annotated, ClassVar, Self
 import networkx as nx
 from pydantic import Field, model_validator
 
-from netsim.support.errors import suggest
+from netsim.support.errors import require_at_most, suggest
 from netsim.support.settings import Count, KeyProblem
 from netsim.topology.copies import LONG_HAUL, Sites, as_planes, as_sites
+from netsim.topology.graph import MAX_ENDPOINTS
 from netsim.topology.hardware.node import Servers
 from netsim.topology.hardware.spec import Hardware
 
@@ -114,6 +115,9 @@ class TopologySpec(Hardware):
         step = node.nic_count // self.ports_per_nic * sites
         if (self.planes > 1 or self.sites) and (getattr(self, "endpoints", None) or 0) % step:
             raise KeyProblem("endpoints", f"must be a multiple of {step}, for whole nodes in all planes and sites")
+        if self.planes > 1 or self.sites:
+            ports = self.whole_sizes()["endpoints"] * self.ports_per_nic
+            require_at_most(ports, MAX_ENDPOINTS, "endpoints in all planes and sites", "use a smaller network")
         reaches_all_planes = node.nic_count % (node.gpus * self.plane_count) == 0 or self.ports_per_nic > 1
         if self.plane_count > 1 and not (reaches_all_planes or node.scale_up or node.pcie):
             raise KeyProblem(

@@ -55,6 +55,7 @@ class Workload(ABC):
     is_extrapolated = False
     uses_storage = False
     fewest_packets = 0  # where that is more than its bytes suggest
+    ranks_in_all_pairs: int = 0  # of an all-to-all that is known before the run
     steps = 1  # how many training steps one run of it holds
 
     @property

@@ -15,6 +15,7 @@ from netsim.collectives.nccl.machine import Machine
 from netsim.collectives.operation import OPS, ROOTED, Collective, Layout, Unevenness, zipf_shares
 from netsim.collectives.users_own import is_fully_checked
 from netsim.network import Network
+from netsim.network.all_to_all import AllToAll
 from netsim.program.builder import ScriptBuilder
 from netsim.program.program import Program, groups_by_slot
 from netsim.support.errors import InputError
@@ -85,6 +86,8 @@ class OneCollective(Workload):
         self.collective = self.choice.collective
         if self.collective.op == "all_to_all":
             self.fewest_packets = self.collective.ranks**2
+        if isinstance(self.choice.schedule, AllToAll):
+            self.ranks_in_all_pairs = self.collective.ranks
 
     @property
     def rough_bytes(self) -> float:

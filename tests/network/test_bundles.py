@@ -6,7 +6,9 @@ import simpy
 from helpers import BYTE_TIME, DRAGONFLY_72, ROUTINGS, idle_time, run, run_one, switch
 
 import netsim
+from netsim import InputError
 from netsim.collectives.operation import zipf_shares
+from netsim.experiment.execution.plan import make_plan
 from netsim.network.engines.flow import engine
 from netsim.network.engines.flow.bundles import store
 from netsim.program.builder import ScriptBuilder
@@ -116,3 +118,11 @@ def test_a_compiled_play_routes_its_bundles_again_after_a_fault(monkeypatch):
 def test_an_exchange_of_many_ranks_is_analysed_without_its_pairs():
     matrix = np.array(analyse(exchange_of([5120_000] * 512, [1] * 512, 0))["matrix_bytes"])
     assert np.array_equal(matrix, 2 * 10_000 * (4 - 2 * np.eye(256)))
+
+
+def test_more_pairs_than_packets_can_have_are_refused_before_a_run():
+    exchange = {"kind": "collective", "op": "all_to_all", "size": "1MiB", "algorithm": "direct"}
+    experiment = {"topology": {"kind": "fat_tree", "endpoints": 8192}, "workload": exchange}
+    assert make_plan(experiment).runs[0].spec.engine == "flow"
+    with pytest.raises(InputError, match="pairs of ranks"):
+        make_plan(experiment | {"engine": "hybrid"})

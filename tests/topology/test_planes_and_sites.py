@@ -7,6 +7,7 @@ from helpers import DRAGONFLY_72, ROUTINGS, run, run_one, send_all, switch, warn
 
 import netsim
 from netsim import InputError
+from netsim.experiment.execution.plan import make_plan
 from netsim.topology.figures import figures
 from netsim.topology.kinds import topology_spec
 
@@ -209,3 +210,9 @@ def test_a_plane_in_pieces_is_warned_of():
 def test_nvls_needs_a_switch_that_has_it():
     with pytest.raises(InputError, match="cannot do nvls"):
         time_of(switch(8, node="dgx-a100"), collective("all_reduce", "1MB", algorithm="nvls"))
+
+
+def test_too_many_ports_in_all_planes_are_refused_before_a_run():
+    topology = {"kind": "fat_tree", "endpoints": 131_072, "planes": 4}
+    with pytest.raises(InputError, match=r"524,288 endpoints in all planes"):
+        make_plan({"topology": topology, "workload": "all-reduce-64mib"})

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from netsim.experiment.spec.run import RunSpec
+from netsim.network.all_to_all import require_few_pairs
 from netsim.network.engines.table import ENGINES, engines_for, require_able
 from netsim.network.features import Feature
 from netsim.network.users_code import compiled_arbiter, compiled_control, compiled_mapping, compiled_routing
@@ -24,6 +25,7 @@ class Effort(NamedTuple):
 
     packets: float
     on_hybrid: float
+    ranks_in_all_pairs: int
 
 
 def effort_of(spec: RunSpec, workload: Workload) -> Effort:
@@ -32,7 +34,8 @@ def effort_of(spec: RunSpec, workload: Workload) -> Effort:
     if names_function(spec.transport.congestion_control or ""):
         calls = math.inf  # nothing is skipped while a user's own acts
     records = max(widest**2, workload.fewest_packets)
-    return Effort(packets, max(min(packets, _PACKETS_OF_A_CALL * calls), _PACKETS_OF_A_RECORD * records))
+    on_hybrid = max(min(packets, _PACKETS_OF_A_CALL * calls), _PACKETS_OF_A_RECORD * records)
+    return Effort(packets, on_hybrid, workload.ranks_in_all_pairs)
 
 
 def choose_engine(specs: list[RunSpec], efforts: list[Effort]) -> tuple[list[RunSpec], str | None]:
@@ -42,7 +45,7 @@ def choose_engine(specs: list[RunSpec], efforts: list[Effort]) -> tuple[list[Run
         return specs, None
     needs = {feature: part for spec, _ in undecided for feature, part in spec.needs_of_engine().items()}
     able, parts = engines_for(needs), " and ".join(dict.fromkeys(needs.values()))
-    most, slowest = (max(figures) for figures in zip(*(effort for _, effort in undecided), strict=True))
+    most, slowest, _ = (max(figures) for figures in zip(*(effort for _, effort in undecided), strict=True))
     size = f"the largest run is about {most:,.0f} packets"
     if "hybrid" not in able:
         engine, reason = "packet", f"only it can simulate {parts}"
@@ -80,6 +83,7 @@ def check_engine(spec: RunSpec, effort: Effort) -> None:
         packets = effort.on_hybrid if Feature.SKIPPING in engine.supports and spec.tolerance else effort.packets
         with located("workload"):
             require_at_most(packets, MAX_PACKETS, "packets", "simulate less traffic, raise packet_size, or use `flow`")
+            require_few_pairs(effort.ranks_in_all_pairs)
     if Feature.PACKETS in engine.supports and engine.is_compiled:
         switch = spec.topology.switch
         for key, setting, compiled in (
