@@ -9,494 +9,494 @@ warnings: ['the model was fitted at one rank count, so it takes its outermost gr
 stages:
 - - {compute: 166.504us, after: [], stream: 1}
   - {size: 800MiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1]}
-  - {compute: 944.023us, after: [1, 2]}
+  - {compute: 944.025us, after: [1, 2]}
   - {compute: 47.567us, after: [3], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 3, 4]}
   - {compute: 26.916us * batch, after: [3]}
-  - {compute: 230.402us, after: [1, 2, 3, 5, 6]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 5, 6]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 9], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 10, 11, 12]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 12, 13, 14]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 12, 13, 14]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 18, 19, 20]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 20, 21, 22]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 20, 21, 22]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 26, 27, 28]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 28, 29, 30]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 28, 29, 30]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 34, 35, 36]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 36, 37, 38]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 36, 37, 38]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 42, 43, 44]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 44, 45, 46]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 44, 45, 46]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 50, 51, 52]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 52, 53, 54]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 52, 53, 54]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 58, 59, 60]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 60, 61, 62]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 60, 61, 62]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 66, 67, 68]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 68, 69, 70]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 68, 69, 70]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 74, 75, 76]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 76, 77, 78]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 76, 77, 78]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 80, 81, 82, 83, 84]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 84, 85, 86]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 84, 85, 86]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 47.567us, after: [8, 13], stream: 1}
   - {size: 196640KiB, op: all_gather, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 8, 9, 14, 16, 17, 22, 24, 25, 30, 32, 33, 38, 40, 41, 46, 48, 49, 54, 56, 57, 62, 64, 65, 70, 72, 73, 78, 80, 81, 86, 88, 89, 90, 91, 92]}
   - {compute: 39.436us * batch, after: [3, 4]}
-  - {compute: 230.402us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 88, 90, 91, 92, 93, 94]}
-  - {compute: 280.737us * batch, after: [1]}
+  - {compute: 230.403us, after: [1, 2, 3, 10, 11, 16, 18, 19, 24, 26, 27, 32, 34, 35, 40, 42, 43, 48, 50, 51, 56, 58, 59, 64, 66, 67, 72, 74, 75, 80, 82, 83, 88, 90, 91, 92, 93, 94]}
+  - {compute: 280.738us * batch, after: [1]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 6]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 39.436us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1]}
-  - {compute: 307.653us * batch, after: [2]}
+  - {compute: 307.654us * batch, after: [2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 39.436us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 50]}
-  - {compute: 307.653us * batch, after: [2, 51]}
+  - {compute: 307.654us * batch, after: [2, 51]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 39.436us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 50]}
-  - {compute: 307.653us * batch, after: [2, 51]}
+  - {compute: 307.654us * batch, after: [2, 51]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 320.173us * batch, after: [1, 2]}
+  - {compute: 320.174us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 520.879us * batch, after: [1, 2]}
+  - {compute: 520.880us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
   - {compute: 39.436us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: send, peer: 0.25 * ranks, role: pipeline, after: [1, 50]}
   - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [2, 51]}
-  - {compute: 873.987us * batch, after: [1, 2, 3, 52]}
+  - {compute: 873.990us * batch, after: [1, 2, 3, 52]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 5]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 952.870us * batch, after: [1, 2]}
+  - {compute: 952.872us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 588.521us * batch, after: [1, 2]}
+  - {compute: 588.523us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 590.984us, after: [1, 2]}
+  - {compute: 590.985us, after: [1, 2]}
   - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [1]}
-  - {compute: 934.079us * batch, after: [1, 2]}
+  - {compute: 934.081us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1540.024us, after: [1, 2]}
+  - {compute: 1540.029us, after: [1, 2]}
   - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [1]}
-  - {compute: 934.079us * batch, after: [1, 2]}
+  - {compute: 934.081us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1540.024us, after: [1, 2]}
+  - {compute: 1540.029us, after: [1, 2]}
   - {size: 32MiB * batch, op: recv, peer: 0.25 * ranks, role: pipeline, after: [1]}
-  - {compute: 934.079us * batch, after: [1, 2]}
+  - {compute: 934.081us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 4]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 1014.843us * batch, after: [1, 2]}
+  - {compute: 1014.846us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 622.324us * batch, after: [1, 2]}
+  - {compute: 622.325us * batch, after: [1, 2]}
   - {size: 32MiB * batch, op: all_reduce, group: '8', role: tensor, after: [1, 2]}
-  - {compute: 2484.048us, after: [1, 2]}
+  - {compute: 2484.055us, after: [1, 2]}
   - {size: 800MiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 359]}
   - {compute: 122.378us, after: [1, 2], stream: 3}
-  - {compute: 230.402us, after: [2, 3]}
+  - {compute: 230.403us, after: [2, 3]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 230.402us, after: [2, 3, 4]}
+  - {compute: 230.403us, after: [2, 3, 4]}
   - {size: 196640KiB, op: reduce_scatter, group: 0.03125 * ranks, stride: '8', role: data, after: [1, 2, 3]}
   - {compute: 33.175us, after: [1, 2, 3], stream: 3}
-  - {compute: 3411.542us, after: [1, 2, 3, 4]}
+  - {compute: 3411.551us, after: [1, 2, 3, 4]}
   - {compute: 0.000us, after: []}
 - - {size: 32MiB * batch, op: recv, peer: -0.25 * ranks, role: pipeline, after: []}
   - {compute: 47.567us, after: [1], stream: 1}
