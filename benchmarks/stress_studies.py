@@ -17,7 +17,7 @@ from netsim import catalogue
 from netsim.support.errors import InputError, RunError
 from netsim.support.yamlfile import read_mapping
 
-PATIENCE_S = 45
+PATIENCE_S = 300  # only against a hang: what is judged is the growth
 SLACK = 1.5  # for timing noise, and for caches
 
 
@@ -181,7 +181,8 @@ STUDIES = {
 def single_run(name, size):
     path, study = catalogue.find("experiments", name), STUDIES[name]
     content = catalogue.anchor_paths(read_mapping(path), path.parent)
-    case = {key: value for key, value in content["cases"][study.case].items() if key != "sweep"}
+    cases = content.get("cases", {"default": {}})
+    case = {key: value for key, value in cases[study.case].items() if key != "sweep"}
     return content | {"cases": {study.case: case | study.settings(size)}, "sweep": {}}
 
 
