@@ -77,8 +77,8 @@ def test_bundles_that_are_forgotten_are_made_again(monkeypatch):
     }
 
 
-def test_an_engine_without_bundles_refuses_too_many_pairs():
-    (record,) = run(switch(6000), exchange("1MB"), engine="packet").records()
+def test_an_engine_without_bundles_refuses_too_many_pairs_that_only_a_run_finds():
+    (record,) = run(switch(6000), {"kind": "jobs", "jobs": [exchange("1MB")]}, engine="packet").records()
     assert "pairs of ranks in one collective" in record["error"] and "`flow`" in record["error"]
 
 
