@@ -87,9 +87,12 @@ class TopologySpec(Hardware):
         sizes = self.part().sizes()
         return sizes | {"endpoints": sizes["endpoints"] * self._parts_with_own_nics}
 
+    def _host_ports(self) -> int:
+        return self.whole_sizes()["endpoints"] * self.ports_per_nic
+
     def all_servers(self) -> Servers:
         """Return the nodes of the whole network."""
-        return self.servers(self.whole_sizes()["endpoints"] * self.ports_per_nic)
+        return self.servers(self._host_ports())
 
     @property
     def places(self) -> int:
@@ -116,7 +119,7 @@ class TopologySpec(Hardware):
         if (self.planes > 1 or self.sites) and (getattr(self, "endpoints", None) or 0) % step:
             raise KeyProblem("endpoints", f"must be a multiple of {step}, for whole nodes in all planes and sites")
         if self.planes > 1 or self.sites:
-            ports = self.whole_sizes()["endpoints"] * self.ports_per_nic
+            ports = self._host_ports()
             require_at_most(ports, MAX_ENDPOINTS, "endpoints in all planes and sites", "use a smaller network")
         reaches_all_planes = node.nic_count % (node.gpus * self.plane_count) == 0 or self.ports_per_nic > 1
         if self.plane_count > 1 and not (reaches_all_planes or node.scale_up or node.pcie):

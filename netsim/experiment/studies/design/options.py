@@ -71,9 +71,22 @@ class Option:
         return float(np.max(np.divide(times, self.ideal_s)))
 
 
+def within_budget(options: list[Option], study: Study) -> list[Option]:
+    """List the options that a study's budget buys, which are all if it has none."""
+    return [each for each in options if each.cost_usd <= (study.budget or each.cost_usd)]
+
+
+def first_of_each_family(options: list[Option]) -> list[Option]:
+    """List, in their order, the options that are the first of their kind of topology."""
+    first: dict[str, Option] = {}
+    for option in options:
+        first.setdefault(option.settings["topology"]["kind"], option)
+    return list(first.values())
+
+
 def meeting(options: list[Option], study: Study) -> list[Option]:
     """List, from the cheapest, the options that meet a study's aims."""
-    affordable = [each for each in options if each.cost_usd <= (study.budget or each.cost_usd) and not each.error]
+    affordable = [each for each in within_budget(options, study) if not each.error]
     affordable.sort(key=lambda each: (each.cost_usd, each.time))
     if study.target:
         return [each for each in affordable if each.slowdown <= study.target]
@@ -88,7 +101,7 @@ def choice(options: list[Option], study: Study) -> Option | None:
 
 def nearest(options: list[Option], study: Study) -> Option:
     """Return the choice, or else the option that is the closest to being one."""
-    affordable = [each for each in options if each.cost_usd <= (study.budget or each.cost_usd)]
+    affordable = within_budget(options, study)
     if not affordable:
         return min(options, key=lambda each: each.cost_usd)
     return choice(options, study) or min(affordable, key=lambda each: (bool(each.error), each.slowdown))

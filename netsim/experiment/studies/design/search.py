@@ -11,7 +11,14 @@ import numpy as np
 from netsim.experiment.execution.progress import say
 from netsim.experiment.results.store import Store
 from netsim.experiment.studies.design.estimates import Candidate, Estimator, Trial
-from netsim.experiment.studies.design.options import Option, choice, front_of, nearest
+from netsim.experiment.studies.design.options import (
+    Option,
+    choice,
+    first_of_each_family,
+    front_of,
+    nearest,
+    within_budget,
+)
 from netsim.experiment.studies.design.runs import Runs, Wanted
 from netsim.experiment.studies.design.study import Study, read_study
 from netsim.experiment.studies.design.topologies import feasible_topologies, one_switch
@@ -74,7 +81,7 @@ class _Searcher:
         self.options: list[Option] = []
         self.failures: dict[str, str] = {}
         self.ideal_s: list[float] = []
-        self.screened_ideal_s: list[float] = []
+        self.first_correction: list[float] = []  # before any finalist has run: that of the ideal network
         self.dropped: list[str] = []
 
     def _error_in(self, wanted: list[Wanted]) -> str:
@@ -85,16 +92,16 @@ class _Searcher:
         self.runs.do(wanted := [run for each in self.estimators for run in each.for_the_ideal()])
         if error := self._error_in(wanted):
             raise RunError(f"a workload fails even on one switch: {error}")
-        self.screened_ideal_s, self.ideal_s = np.transpose([e.ideal_times(self.runs) for e in self.estimators]).tolist()
+        on_flow, self.ideal_s = np.transpose([each.ideal_times(self.runs) for each in self.estimators]).tolist()
         if not all(self.ideal_s):
             raise RunError("a workload takes no time, so no network can be better than another; remove it")
+        self.first_correction = np.divide(self.ideal_s, on_flow).tolist()
         first, *others = dict.fromkeys(self.study.technologies)
         self._screen(self._worth_screening(first), [first])
         if not self.options:
             raise RunError(f"every candidate failed; the first: {next(iter(self.failures.values()))}")
         by_time = sorted(self.options, key=lambda each: (round(each.slowdown, 2), each.cost_usd))
-        best_of_kind = {each.settings["topology"]["kind"]: each for each in reversed(by_time)}
-        promising = [each for each in best_of_kind.values() if each.time <= _NEARLY_AS_FAST * by_time[0].time]
+        promising = [each for each in first_of_each_family(by_time) if each.time <= _NEARLY_AS_FAST * by_time[0].time]
         kept = [each.settings["topology"] for each in (*front_of(self.options), *promising)]
         self._screen([name for name, topology in self.topologies.items() if topology in kept], others)
 
@@ -134,8 +141,7 @@ class _Searcher:
             else:
                 figures = {name: self.runs.record(own[0])[name] for name in _FIGURES}
                 times = [each.screened(on, self.runs) for each in self.estimators]
-                correction = np.divide(self.ideal_s, self.screened_ideal_s).tolist()
-                self.options.append(Option(*on, figures, self.ideal_s, times, correction))
+                self.options.append(Option(*on, figures, self.ideal_s, times, self.first_correction))
 
     def _tried(self) -> list[Option]:
         return [each for each in self.options if each.is_confirmed]
@@ -151,11 +157,8 @@ class _Searcher:
 
     def _fastest_families(self) -> list[Option]:
         """Where speed alone decides, `flow` may misjudge a whole family, so the best few get a finalist each."""
-        affordable = [each for each in self.options if each.cost_usd <= (self.study.budget or each.cost_usd)]
-        fastest: dict[str, Option] = {}
-        for option in sorted(affordable, key=lambda each: each.time):
-            fastest.setdefault(option.settings["topology"]["kind"], option)
-        return list(fastest.values())[:_FINALISTS]
+        by_time = sorted(within_budget(self.options, self.study), key=lambda each: each.time)
+        return first_of_each_family(by_time)[:_FINALISTS]
 
     def _by_technology(self) -> list[list[Option]]:
         each = ([one for one in self.options if one.settings["technology"] == name] for name in TECHNOLOGIES)
