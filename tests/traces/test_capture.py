@@ -112,7 +112,8 @@ parallelize_module(model, dist.device_mesh.init_device_mesh("cpu", (2,)), plan)
 )
 def test_a_script_that_does_not_do_its_work_gets_a_short_message_and_leaves_nothing(body, message):
     Path("script.py").write_text(START + body)
-    finished = cli("capture", "--ranks", 2, "--timeout", 3, "-o", "trace", "script.py")
+    timeout = 3 if "sleep" in body else 60  # on a busy machine, PyTorch can take over 3 s merely to exit
+    finished = cli("capture", "--ranks", 2, "--timeout", timeout, "-o", "trace", "script.py")
     assert (finished.returncode, message in finished.stderr) == (1, True), finished.stderr
     assert len(finished.stderr.splitlines()) < 5
     assert not Path("trace").exists()

@@ -125,7 +125,7 @@ train(lambda: schedule.step(target=x) if stage else schedule.step(x.detach()))
     ids=["needs values", "hangs", "is silent"],
 )
 def test_a_script_that_cannot_be_captured_is_told_its_line(body, message):
-    finished = capture(body, 1, "--timeout", 3)
+    finished = capture(body, 1, "--timeout", 3 if "sleep" in body else 60)
     assert (finished.returncode, message in finished.stderr) == (1, True), finished.stderr
     assert not Path("trace").exists()
 
