@@ -117,6 +117,9 @@ def add_transport(rng, experiment):
         "queue_pairs": rng.choice([None, None, 2]),
     }
     experiment["link_loss"] = rng.choice([None, None, 0.001])
+    if experiment["engine"] == "flow":  # which refuses silent losses
+        experiment["link_loss"] = None
+        switch["flow_control"] = "trim" if switch["flow_control"] == "drop" else switch["flow_control"]
     if rng.random() < 0.6:
         experiment["routing"] = rng.choice(["ecmp", "ecmp", "flowlet", "shortest_queue"])
 
@@ -142,11 +145,11 @@ def draw_topology(rng, engine):
         topology["planes"] = rng.choice([2, 3])
     if rng.random() < 0.1 and "endpoints" not in topology and "planes" not in topology:
         topology["sites"] = {"count": 2, "distance_km": 0.3, "links": rng.choice([1, 3])}
-    if engine != "flow":
-        topology["switch"] = {"queueing": rng.choice(["voq", "fifo"])}
-        if rng.random() < 0.4:
-            topology["switch"] |= {"queues": rng.choice([1, 2, 5]), "arbiter": rng.choice(list(ARBITERS))}
-            topology["switch"]["queue_mapping"] = rng.choice(list(MAPPINGS))
+    topology["switch"] = {} if engine == "flow" else {"queueing": rng.choice(["voq", "fifo"])}
+    if rng.random() < 0.4:
+        topology["switch"] |= {"queues": rng.choice([1, 2, 5])}
+        topology["switch"] |= {} if engine == "flow" else {"arbiter": rng.choice(list(ARBITERS))}
+        topology["switch"]["queue_mapping"] = rng.choice(list(MAPPINGS))
     if rng.random() < 0.35:
         placement = rng.choice(["last", "spread", "separate", "local"])
         topology["storage"] = {"disk": rng.choice(["nvme", "sata-ssd"]), "placement": placement, "disks": 2}

@@ -31,7 +31,7 @@ def python(script, **environment):
 @pytest.mark.parametrize(
     ("edited", "recompiled"),
     [
-        ("engines/flow/sharing.py", {"flow", "player"}),
+        ("engines/flow/lanes.py", {"flow", "player"}),
         ("engines/player/steps.py", {"player"}),
         ("engines/packet/nic.py", {"packet", "hybrid"}),
         ("engines/hybrid/progress.py", {"hybrid"}),

@@ -107,6 +107,7 @@ def _parse_setting(text: str) -> tuple[str, Any]:
 def _list_runs(plan: "Plan", output: Path) -> None:
     """Print each run of a plan, and whether the output file holds it already."""
     from netsim.experiment.execution.plan import Impossible
+    from netsim.experiment.execution.progress import duration
     from netsim.experiment.results.results import label
     from netsim.experiment.results.store import Store
     from netsim.report.wording import printable
@@ -125,6 +126,11 @@ def _list_runs(plan: "Plan", output: Path) -> None:
         remark(printable(f"a run would execute this Python, which was neither run nor checked: {', '.join(code)}"))
     elif plan.engine_note:  # which a user's code could change
         remark(plan.engine_note)
+    if to_do:
+        seconds = sum({each.id: each.rough_seconds for each in plan.runs if each.id in to_do}.values())
+        remark(
+            f"roughly {duration(seconds)} on one core, once compiled; congestion can make that several times as long"
+        )
 
 
 def _print_summary(results: "Results") -> None:

@@ -113,8 +113,8 @@ class Engine(ABC):
     def require_no_deadlock(self) -> None:  # noqa: B027
         """Raise RunError if PFC pauses have stopped a cycle of links for good."""
 
-    def warnings(self, endpoints: np.ndarray, time: float) -> list[str]:
-        """Warn of what the engine leaves out, if that could change a `time` that it found for these endpoints."""
+    def warnings(self) -> list[str]:
+        """Warn of what has happened that the engine simulates only roughly."""
         return []
 
     def offer(self, traffic: Traffic) -> None:

@@ -89,8 +89,7 @@ class Network:
             self._outbox = Outbox(env, self.model, ENGINES[self.engine_name], log_packets)
         self._engine = self._outbox.engine
         self.meter, self.hints = self._engine.meter, self._engine.hints
-        # Without packets there is nothing to drop or mark, and a count of zero would mislead.
-        self.counts_congestion = bool(self.model.transport) and Feature.PACKETS in self.supports
+        self.counts_congestion = bool(self.model.transport)
         self.computing_places: set[int] = set()  # the GPUs that have computed; kept only if some GPU straggles
         self.keeps_accounts = self.model.keeps_accounts
         self.in_node_traffic = InNodeTraffic(self.model.accounts, self.fabric.ports if self.keeps_accounts else 0)
@@ -211,13 +210,9 @@ class Network:
         times, durations = [time for time, _ in changes], [work / speeds[place] for _, speeds in changes]
         return round(time_for_work(self.now if start is None else start, times, durations))
 
-    def engine_warnings(self, places: np.ndarray | None, time: float) -> list[str]:
-        """Warn of what the engine leaves out, if that could change the `time` found for `places` (None for all)."""
-        if places is None:
-            return self._engine.warnings(np.arange(self.model.fabric.endpoints), time)
-        channels = np.arange(self.servers.node.nic_count)[:, None]
-        within_nodes, _ = self.servers.endpoints(places, places, 0)
-        return self._engine.warnings(np.union1d(self.servers.nic_of(places, channels), within_nodes), time)
+    def engine_warnings(self) -> list[str]:
+        """Warn of what has happened that the engine simulates only roughly."""
+        return self._engine.warnings()
 
     def idle_twin(self) -> "Network":
         """Return the same network with no traffic, on a clock of its own."""

@@ -6,12 +6,13 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from netsim.network.features import Feature, Needs
+from netsim.network.switching.arbiters import ARBITERS, Arbiter
 from netsim.network.switching.classes import MAX_CLASSES, TrafficClass
 from netsim.network.switching.queueing import BUFFERS, Buffer, Queueing, queueing_of
-from netsim.network.switching.state import CREDITS
+from netsim.network.switching.state import CREDITS, DROP, PFC
 from netsim.network.technologies import DEFAULT_TECHNOLOGY, TECHNOLOGIES, Choices, choices_of
 from netsim.network.transport.paths import ONE_HASH, PATH_CHOICES
-from netsim.network.transport.rules import NO_RELIABILITY
+from netsim.network.transport.rules import GO_BACK_N, NO_RELIABILITY
 from netsim.network.transport.spec import TransportSpec
 from netsim.routing.spec import AnyRouting, RoutingSpec
 from netsim.support.errors import BadValue, InputError, located, suggest
@@ -29,6 +30,8 @@ from netsim.support.settings import (
     used_only,
 )
 from netsim.support.units import SIZE
+from netsim.support.usercode import names_function
+from netsim.support.watch import peek
 from netsim.topology.fabric import Fabric
 from netsim.topology.faults import Faults
 from netsim.topology.hardware.spec import SwitchSpec
@@ -154,14 +157,23 @@ class NetworkSpec(Settings):
 
     def needs(self, switch: SwitchSpec) -> Needs:
         """Say what a network with these settings and such switches needs of its engine."""
-        needs = {}
-        if buffer_of(switch).needs_packets:
-            needs[Feature.PACKETS] = f"`{switch.queueing}` switches"
-        if self.routing.policy.spread is None:
-            needs[Feature.PACKETS] = (
-                "your own routing" if self.routing.users_function() else f"{self.routing.kind} routing"
-            )
-        return needs
+        choices, arbiter = self.choices(switch), peek(switch, "arbiter")
+        has_own_mapping = switch.queues > 1 and is_own_function(peek(switch, "queue_mapping"))
+        discards = choices.reliability == GO_BACK_N and (choices.flow_control.is_lossy or not choices.keeps_order)
+        parts = {
+            f"`{switch.queueing}` switches": buffer_of(switch).needs_packets,
+            "your own routing": self.routing.policy.spread is None,
+            "your own congestion control": choices.built_in_control is None,
+            "your own queue mapping": has_own_mapping,
+            "an arbiter other than `oldest_first`": is_own_function(arbiter) or _arbiter(arbiter).sees_every_input,
+            "`link_loss`": self.link_loss,
+            "`flow_control: drop`": choices.flow_control.number == DROP,
+            "a `headroom` of your own": choices.flow_control.number == PFC and peek(switch, "headroom") is not None,
+            "a flowlet `gap` of your own": choices.routing.keeps_flowlets and peek(self.routing, "gap") is not None,
+            "`go_back_n` with packets that are lost or out of order": discards,
+        }
+        unseen = [name for name, is_there in parts.items() if is_there]
+        return {Feature.PACKETS: " or ".join(unseen)} if unseen else {}
 
     def check(self, switch: SwitchSpec) -> None:
         """Raise InputError if switches with these settings cannot work."""
@@ -176,6 +188,16 @@ class NetworkSpec(Settings):
                 f"topology.switch.buffer: {SIZE.format(switch.buffer)} cannot hold one packet of "
                 f"{SIZE.format(self.wire_size)}; raise it, or lower packet_size"
             )
+
+
+def is_own_function(given: Any) -> bool:
+    """Tell whether a setting is a user's function, or names one."""
+    return callable(given) or names_function(given)
+
+
+def _arbiter(name: str) -> Arbiter:
+    with located("topology.switch.arbiter"):
+        return ARBITERS[choose(name, ARBITERS)]
 
 
 def buffer_of(switch: SwitchSpec) -> Buffer:

@@ -8,7 +8,7 @@ import numpy as np
 from netsim.collectives.operation import OPS
 from netsim.network.schedule import Schedule
 from netsim.program.group import Call, Group, Groups, InNodeTimes
-from netsim.program.program import COLLECTIVE, NO_GROUP, NO_LANE, OTHER, SEND, Program, Script
+from netsim.program.program import COLLECTIVE, NO_GROUP, NO_LANE, OTHER, Program, Script
 from netsim.program.tables import BEGINNING, GROUP, MEMBERSHIP, NO_JOIN, NOT_RECORDED, RANK, STEP, CompiledProgram
 from netsim.program.timeline import traffic_of
 from netsim.support.compiled import Records, records
@@ -99,7 +99,9 @@ class Lowered:
         )
         ranks["first_time"][recorded] = _firsts(program.lengths[recorded])
         rows, memberships, form_times, calls = self._group_tables()
-        has_sends = SEND in steps["kind"]
+        for_messages = self.network.carrying(program.message_dimension)
+        for view in (for_messages, *(group.network for group in groups.all)):
+            view.hints.is_program[view.account] = True
         self.compiled = CompiledProgram(
             steps=steps,
             dependents=np.concatenate(dependents),
@@ -114,7 +116,7 @@ class Lowered:
             times=int(program.lengths[recorded].sum()),
             gatherings=int(calls.sum()),
             counts=sum(map(len, self._forms)),
-            message_account=self.network.carrying(program.message_dimension).account if has_sends else 0,
+            message_account=for_messages.account,
             schedule_of=self._schedule_of,
             on_in_node_run=self._on_in_node_run,
         )

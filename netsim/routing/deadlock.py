@@ -22,12 +22,18 @@ def change_channel(hop: Hop, port: int, in_stage: int) -> int:
     packet, stage = hop.packet, hop.routes.tables.links[port].stage
     if packet.vc < 0:
         packet.vc = ~packet.vc  # chosen by a user's routing, which must avoid deadlock itself
-    elif hop.routes.tables.has_rings and stage >> LEG_SHIFT != in_stage >> LEG_SHIFT:
-        # On a torus, the tuple that rises along a path is (channel pair, dimension, channel, position).
-        packet.vc = packet.vc & ~1 if stage > in_stage else (packet.vc | 1) + 1
     else:
-        packet.vc += stage <= in_stage  # branchless, since the processor could not predict the branch
+        packet.vc = channel_after(hop.routes.tables.has_rings, packet.vc + 0, in_stage, stage)
     return port if packet.vc < hop.routes.virtual_channels else OUT_OF_CHANNELS
+
+
+@inlined
+def channel_after(has_rings: bool, vc: int, in_stage: int, stage: int) -> int:
+    """Return the virtual channel on a link of this stage, for a packet that came in on channel `vc`."""
+    if has_rings and stage >> LEG_SHIFT != in_stage >> LEG_SHIFT:
+        # On a torus, the tuple that rises along a path is (channel pair, dimension, channel, position).
+        return vc & ~1 if stage > in_stage else (vc | 1) + 1
+    return vc + (stage <= in_stage)  # branchless, since the processor could not predict the branch
 
 
 def channels_via_group(analysis: RouteAnalysis) -> int:

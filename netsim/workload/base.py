@@ -106,10 +106,6 @@ class Workload(ABC):
         """Return the share that is done, from 0 to 1."""
         return min(network.bytes_injected() / max(self.rough_bytes, 1), 1)
 
-    def engine_warnings(self, network: Network, outcome: Outcome, places: np.ndarray | None = None) -> list[str]:
-        """Warn of effects that the engine omits and that could change the outcome at `places` (None: anywhere)."""
-        return network.engine_warnings(places, outcome.link_time)
-
     def as_program(self) -> Program:
         """Return the workload as a trace. Raises InputError if it has none."""
         raise InputError(NO_TRACE)

@@ -18,7 +18,7 @@ from netsim.support.compiled import Records, record_type, records
 from netsim.support.csvfile import Columns, read_rows
 from netsim.support.errors import InputError, located
 from netsim.support.settings import Index, InputPath, Settings, Size, Time
-from netsim.support.units import PS_PER_S, SIZE, TIME, picoseconds
+from netsim.support.units import PS_PER_S, SIZE, TIME
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import CallCounts, Outcome, Workload, WorkloadSpec
 from netsim.workload.delivery import communication_only
@@ -105,13 +105,6 @@ class Messages(Workload):
     @property
     def call_counts(self) -> CallCounts:
         return CallCounts(len(self.table))
-
-    def engine_warnings(self, network: Network, outcome: Outcome, places: np.ndarray | None = None) -> list[str]:
-        """Return the engine's warnings. Without other jobs latencies are a result too, so judge by their median."""
-        time = (
-            picoseconds(outcome.metrics["latency_p50_s"]) if places is None else outcome.judged_by or outcome.link_time
-        )
-        return network.engine_warnings(places, time)
 
     def as_program(self) -> Program:
         ranks, rank_of = len(self.places), {place: rank for rank, place in enumerate(self.places.tolist())}

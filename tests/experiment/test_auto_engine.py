@@ -1,4 +1,6 @@
-"""`engine: auto` takes the most detailed engine that is quick enough."""
+"""`engine: auto` takes `packet` where that is quick, and otherwise an engine that sees all of the run."""
+
+import re
 
 import pytest
 from helpers import run_one, switch
@@ -18,8 +20,13 @@ def plan_for(sizes, ranks=4, **settings):
     [
         (["1MiB"], {}, "packet"),
         (["1MiB"], {"faults": {"switches": ["switch"], "speed": 0.5, "at": "1us"}}, "packet"),
-        (["1MiB", "64GiB"], {}, "hybrid"),
-        (["10TB"], {"technology": "roce"}, "hybrid"),
+        (["1MiB", "64GiB"], {}, "flow"),
+        (["10TB"], {"technology": "roce"}, "flow"),
+        (["64GiB"], {"link_loss": 0.001}, "hybrid"),
+        (["64GiB"], {"technology": "roce", "topology.switch.flow_control": "drop"}, "hybrid"),
+        (["64GiB"], {"technology": "roce", "topology.switch.headroom": "10kB"}, "hybrid"),
+        (["64GiB"], {"technology": "ultra_ethernet", "transport.reliability": "go_back_n"}, "hybrid"),
+        (["64GiB"], {"topology.switch.arbiter": "round_robin"}, "hybrid"),
         (["1MiB", "1GiB"], {"ranks": 4096}, "flow"),
         (["1GiB"], {"ranks": 4096, "topology.switch.queueing": "fifo"}, "hybrid"),
     ],
@@ -35,16 +42,25 @@ def test_only_packet_has_synthetic_traffic():
     assert plan.engine_note == "engine: packet, since only it can simulate synthetic traffic"
 
 
-@pytest.mark.parametrize(("gpus", "engine"), [(1024, "hybrid"), (8192, "flow")])
-def test_a_training_step_goes_to_flow_only_when_it_is_very_large(gpus, engine):
-    assert make_plan(LLAMA | {"topology.endpoints": gpus}).runs[0].spec.engine == engine
+def test_a_training_step_goes_to_flow():
+    assert make_plan(LLAMA | {"topology.endpoints": 1024}).runs[0].spec.engine == "flow"
 
 
-def test_the_tolerance_comes_in_gradually_unless_one_is_given():
-    sizes = ["1MiB", "4GB", "64GiB"]
-    tolerances = [each.spec.tolerance for each in plan_for(sizes).runs]
-    assert tolerances[0] == 0 < tolerances[1] < 0.002 < tolerances[2] == 0.01
-    assert {each.spec.tolerance for each in plan_for(sizes, tolerance=0.05).runs} == {0.05}
+@pytest.mark.parametrize(("start", "engine"), [(0.01, "packet"), (1, "flow")])
+def test_background_traffic_counts_for_as_long_as_the_run_lasts(start, engine):
+    jobs = [ALL_REDUCE | {"size": "1MB", "ranks": 8, "start": f"{start}s"}, {"kind": "synthetic", "load": 0.5}]
+    plan = make_plan({"topology": switch(64), "workload": {"kind": "jobs", "jobs": jobs}})
+    packets = float(re.search(r"about ([\d,]+) packets", plan.engine_note)[1].replace(",", ""))
+    assert packets == pytest.approx(56 * 0.5 * 50e9 * start / 4096, rel=0.01)
+    assert plan.runs[0].spec.engine == engine
+
+
+def test_the_rough_time_grows_with_the_bytes_on_packet_but_not_on_flow():
+    packet, flow = (
+        [each.rough_seconds for each in plan_for(["1GB", "10GB"], engine=name).runs] for name in ("packet", "flow")
+    )
+    assert packet[1] == pytest.approx(10 * packet[0])
+    assert 0 < flow[1] == flow[0] < packet[0] / 100
 
 
 def test_the_answer_does_not_jump_where_packet_gives_way():
@@ -52,5 +68,5 @@ def test_the_answer_does_not_jump_where_packet_gives_way():
     below, above = (
         run_one(switch(4), ALL_REDUCE | {"size": size}, engine="auto", packet_size=2048) for size in (12e8, 2e9)
     )
-    assert (below["engine"], above["engine"]) == ("packet", "hybrid")
+    assert (below["engine"], above["engine"]) == ("packet", "flow")
     assert above["completion_time_s"] / 2e9 == pytest.approx(below["completion_time_s"] / 12e8, rel=0.001)

@@ -80,12 +80,11 @@ def test_an_idle_ethernet_names_no_congestion():
     assert not run_one(switch(2), ONE_MESSAGE, technology="ultra_ethernet")["congestion"]
 
 
-@pytest.mark.parametrize(("technology", "header", "unseen"), [("roce", 82, "pauses"), ("ultra_ethernet", 122, "trims")])
-def test_flow_takes_the_headers_and_warns_of_what_it_cannot_see(technology, header, unseen):
+@pytest.mark.parametrize(("technology", "header"), [("roce", 82), ("ultra_ethernet", 122)])
+def test_flow_takes_the_headers_and_sees_no_congestion_on_an_idle_path(technology, header):
     record = run_one(switch(2), ONE_MESSAGE, technology=technology, engine="flow")
     assert record["completion_time_s"] == pytest.approx(1000 * (4096 + header) * BYTE_TIME * 1e-12, rel=0.005)
-    assert f"cannot see its {unseen}, congestion control" in warnings_of(record)
-    assert "drops" not in record
+    assert [record[name] for name in ("data_packets", "marks", "trims", "pauses", "congestion")] == [1000, 0, 0, 0, ""]
 
 
 def test_a_technology_has_its_own_prices():

@@ -51,8 +51,6 @@ WITHOUT_EFFECT = [
     (switch(2), MESSAGE_TRACE, {"workload.algorithm": "tree"}),
     (switch(4), STEP, {"workload.model.flash_attention": True, "workload.recompute": "selective"}),
     (switch(4), REDUCE, {"engine": "flow", "threads": 2}),
-    (switch(4), REDUCE, {"engine": "flow", "topology.switch.buffer": "1MiB"}),
-    (switch(4), REDUCE, {"engine": "flow", "header_size": 0, "packet_size": 100}),
     (switch(4), STEP, {"workload.algorithm": "pairwise"}),
     (switch(4), STEP, {"topology.storage.disk": "nvme", "workload.ranks": 2, "topology.storage.servers": 2}),
     (switch(8, node="dgx-h100"), UNIFORM, {"topology.node.scale_up.bandwidth": "1GB/s"}),

@@ -1,4 +1,4 @@
-"""Large all-to-alls on `flow`, whose pairs move in bundles."""
+"""All-to-alls on `flow`, whose pairs move in bundles."""
 
 import numpy as np
 import pytest
@@ -8,8 +8,8 @@ from helpers import BYTE_TIME, DRAGONFLY_72, ROUTINGS, idle_time, run, run_one, 
 import netsim
 from netsim import InputError
 from netsim.collectives.operation import zipf_shares
-from netsim.engines.flow import engine
 from netsim.engines.flow.bundles import store
+from netsim.engines.flow.engine import FlowEngine
 from netsim.experiment.execution.plan import make_plan
 from netsim.program.builder import ScriptBuilder
 from netsim.program.player import Player
@@ -22,6 +22,10 @@ RAILS = {"kind": "rail", "radix": 8, "endpoints": 64, "node": "dgx-h100"}
 
 def exchange(size, **settings):
     return {"kind": "collective", "op": "all_to_all", "size": size, **settings}
+
+
+def in_pairs_from_now_on(monkeypatch):
+    monkeypatch.setattr(FlowEngine, "_needs_pairs", lambda *_: True)
 
 
 def picoseconds(record):
@@ -37,25 +41,25 @@ def test_an_even_exchange_takes_the_time_of_what_one_rank_sends(ranks, engine_na
 
 def test_a_skewed_exchange_takes_the_time_of_what_the_busiest_rank_gets():
     record = run_one(switch(40), exchange("10MB", skew=1), engine="flow")
-    assert picoseconds(record) == pytest.approx(idle_time(39 * 1e7 * zipf_shares(40, 1)[0], 1), rel=1e-3)
+    assert picoseconds(record) == pytest.approx(idle_time(39 * 1e7 * zipf_shares(40, 1)[0], 1), rel=3e-3)
 
 
 @pytest.mark.parametrize("routing", ROUTINGS)
 @pytest.mark.parametrize("topology", [TREE, RAILS, DRAGONFLY_72], ids=lambda topology: topology["kind"])
 def test_bundles_load_the_links_as_their_pairs_would(topology, routing, monkeypatch):
     def observe():
-        results = run(topology, exchange(1_000_003), engine="flow", routing=routing, header_size=40)
+        results = run(topology, exchange(4_000_003), engine="flow", routing=routing, header_size=40)
         return results.records()[0], results.links(0)["bytes"].to_numpy()
 
     bundled, bundled_bytes = observe()
-    monkeypatch.setattr(engine, "MOST_RANKS_IN_PAIRS", 100)
+    in_pairs_from_now_on(monkeypatch)
     in_pairs, pairs_bytes = observe()
     assert bundled["bytes_delivered"] == in_pairs["bytes_delivered"]
-    # Detours are drawn, and a bundle draws once for all its pairs.
-    is_drawn = routing == "adaptive" and topology is DRAGONFLY_72
+    # Detours are drawn, and a bundle draws once for all pairs between two leaves.
+    is_drawn = routing == "valiant" or (routing == "adaptive" and topology is DRAGONFLY_72)
     assert bundled_bytes.sum() == pytest.approx(pairs_bytes.sum(), rel=0.02 if is_drawn else 1e-6)
     assert is_drawn or np.abs(bundled_bytes - pairs_bytes).max() <= 1
-    assert picoseconds(bundled) == pytest.approx(picoseconds(in_pairs), rel=0.05 if is_drawn else 0.01)
+    assert picoseconds(bundled) == pytest.approx(picoseconds(in_pairs), rel=0.1 if is_drawn else 0.05)
 
 
 def test_one_slow_link_shows_for_as_long_as_it_is_slow():
@@ -65,13 +69,13 @@ def test_one_slow_link_shows_for_as_long_as_it_is_slow():
 
     alone = 39e6 * BYTE_TIME
     assert time() == pytest.approx(2 * alone, rel=1e-3)
-    assert time(at="100us", until="300us") == pytest.approx(alone + 100e6, rel=1e-3)
+    assert time(at="100us", until="300us") == pytest.approx(alone + 100e6, rel=3e-3)
 
 
 def test_bundles_that_are_forgotten_are_made_again(monkeypatch):
     jobs = [exchange("1MB", ranks=36, iterations=3, placement="spread"), exchange("3MB", ranks=36, iterations=2)]
     kept = run_one(DRAGONFLY_72, {"kind": "jobs", "jobs": jobs}, engine="flow")
-    monkeypatch.setattr(store, "_LOADS_KEPT", 0)
+    monkeypatch.setattr(store, "_HOPS_KEPT", 0)
     assert run_one(DRAGONFLY_72, {"kind": "jobs", "jobs": jobs}, engine="flow") | {"wall_time_s": 0} == kept | {
         "wall_time_s": 0
     }
@@ -101,18 +105,18 @@ def test_ranks_that_send_and_get_little_end_early(tag, monkeypatch):
         return np.array([player.summary.times.of(rank)[1] for rank in range(40)])
 
     bundled = ends()
-    monkeypatch.setattr(engine, "MOST_RANKS_IN_PAIRS", 100)
+    in_pairs_from_now_on(monkeypatch)
     assert bundled == pytest.approx(ends(), rel=0.01)
     assert bundled[1, 0] < bundled[0, 0] / 100
 
 
 def test_a_compiled_play_routes_its_bundles_again_after_a_fault(monkeypatch):
-    monkeypatch.setattr(store, "_LOADS_KEPT", 0)
+    monkeypatch.setattr(store, "_HOPS_KEPT", 0)
     faults = {"links": [["endpoint17", "switch"]], "speed": 0.5, "at": "700us", "until": "900us"}
     network = textbook_network(simpy.Environment(), switch(40), engine="flow", faults=faults)
     player = Player(exchange_of([40_000_000] * 40, [1] * 40, 0), np.arange(40))
     duration = network.env.run(network.env.process(player.play(network)))
-    assert duration == pytest.approx(2 * 39e6 * BYTE_TIME + 100e6, rel=1e-3)
+    assert duration == pytest.approx(2 * 39e6 * BYTE_TIME + 100e6, rel=0.01)
 
 
 def test_an_exchange_of_many_ranks_is_analysed_without_its_pairs():

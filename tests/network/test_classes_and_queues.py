@@ -14,7 +14,6 @@ from helpers import (
     switch,
     synthetic,
     textbook_network,
-    warnings_of,
 )
 
 import netsim
@@ -211,6 +210,6 @@ def test_a_mapping_that_is_out_of_range_for_one_pair_fails_the_run(engine):
     assert "out of range" in record["error"]
 
 
-def test_flow_says_that_it_has_no_queues_to_map():
-    record = run_one(switch(4, switch={"queues": 4}), REDUCE, engine="flow")
-    assert "topology.switch.queues has no effect on `flow`" in warnings_of(record)
+def test_flow_refuses_an_arbiter_that_it_cannot_simulate():
+    with pytest.raises(InputError, match="an arbiter other than `oldest_first`; use `packet`"):
+        run_one(switch(4, switch={"arbiter": "round_robin"}), REDUCE, engine="flow")

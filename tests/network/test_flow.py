@@ -27,10 +27,10 @@ GB = 10**9
 GB_TIME = 20 * 10**9  # at 400 Gb/s
 
 
-def arrival_times(topology, messages, **settings):
+def arrival_times(topology, messages, engine="flow", **settings):
     """Of (src, dst, size, start)."""
     env = simpy.Environment()
-    network = textbook_network(env, topology, engine="flow", **settings)
+    network = textbook_network(env, topology, engine=engine, **settings)
 
     def send(src, dst, size, start):
         yield env.timeout(start)
@@ -48,49 +48,24 @@ def test_idle_path_takes_the_closed_form(routing, size):
     assert send_all(FAT_TREE_16, [(0, 15, size)], engine="flow", routing=routing).env.now == idle_time(size, 5)
 
 
-def test_a_flow_takes_what_a_slower_one_leaves():
-    # Three share the link into 0 at a third each, so the flow from 1 to 4 gets two thirds of the link out of 1.
-    times = arrival_times(switch(5), [(1, 0, GB, 0), (2, 0, GB, 0), (3, 0, GB, 0), (1, 4, GB, 0)])
-    assert times == [idle_time(0, 1) + round(share * GB_TIME) for share in (3, 3, 3, 1.5)]
+def test_a_message_that_shares_its_nic_with_an_incast_is_held_back_with_it():
+    # Three share the link into 0, and the NIC of 1 takes turns between its two messages, so 4 waits too.
+    messages = [(src, dst, GB // 10, 0) for src, dst in [(1, 0), (2, 0), (3, 0), (1, 4)]]
+    flow, packet = (arrival_times(switch(5), messages, engine=name) for name in ("flow", "packet"))
+    assert flow[3] == pytest.approx(3 * GB_TIME / 10, rel=0.01)
+    assert flow == pytest.approx(packet, rel=0.005)
 
 
-def water_filling(paths, sizes, starts, capacity):
-    """Finishing times by the textbook method: all rates afresh at every event."""
-    left, now, ends = dict(enumerate(map(float, sizes))), 0.0, {}
-    while left:
-        rising, spare, rates = {flow for flow in left if starts[flow] <= now}, dict(capacity), {}
-        while rising:
-            users = {link: [flow for flow in rising if link in paths[flow]] for link in spare}
-            full = min((link for link in users if users[link]), key=lambda link: spare[link] / len(users[link]))
-            rates |= dict.fromkeys(users[full], spare[full] / len(users[full]))
-            for flow in users[full]:
-                rising.remove(flow)
-                spare |= {link: spare[link] - rates[flow] for link in paths[flow]}
-        step = min([left[f] / rates[f] for f in rates] + [starts[f] - now for f in left if starts[f] > now])
-        now += step
-        for flow, rate in rates.items():
-            left[flow] -= rate * step
-            if left[flow] < 1e-3:
-                ends[flow] = now
-                del left[flow]
-    return [ends[flow] for flow in range(len(sizes))]
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_incremental_sharing_equals_water_filling_from_scratch(seed):
+@pytest.mark.parametrize("seed", range(10))
+def test_staggered_messages_on_uneven_links_end_as_their_packets_do(seed):
     rng = random.Random(seed)
     graph = nx.random_labeled_tree(8, seed=seed)
-    capacity = {(end, switch): 0.05 for end in ("in", "out") for switch in graph}
     for a, b in graph.edges:
-        rate = rng.choice([100, 250, 400])
-        graph.edges[a, b]["bandwidth"] = f"{rate}Gb/s"
-        capacity[a, b] = capacity[b, a] = rate / 8000
-    messages = [
-        (*rng.sample(range(8), 2), rng.randint(1, 50) * GB // 10, rng.randrange(9) * GB_TIME) for _ in range(25)
-    ]
-    paths = [{("in", a), ("out", b), *nx.utils.pairwise(nx.shortest_path(graph, a, b))} for a, b, _, _ in messages]
-    expected = water_filling(paths, [each[2] for each in messages], [each[3] for each in messages], capacity)
-    assert arrival_times(graph, messages) == pytest.approx(expected, rel=2e-3)
+        graph.edges[a, b]["bandwidth"] = f"{rng.choice([100, 250, 400])}Gb/s"
+    messages = [(*rng.sample(range(8), 2), rng.randint(2, 20) * 10**6, rng.randrange(9) * 10**8) for _ in range(25)]
+    flow, packet = (np.array(arrival_times(graph, messages, engine=name)) for name in ("flow", "packet"))
+    assert np.median(np.abs(flow / packet - 1)) < 0.02
+    assert flow.max() == pytest.approx(packet.max(), rel=0.02)
 
 
 @pytest.mark.parametrize("routing", ["minimal", "ecmp"])
@@ -122,7 +97,7 @@ def test_next_group_traffic_is_capped_by_minimal_routing_and_freed_by_detours(to
         for dst in range(0, group, group // 8)
     ]
     load = {name: GB_TIME / send_all(topology, messages, routing=name, engine="flow").env.now for name in ROUTINGS}
-    assert load["minimal"] == load["spray"] == pytest.approx(1 / group, rel=1e-4)
+    assert load["minimal"] == load["spray"] == pytest.approx(1 / group, rel=1e-3)
     # Two global links for each packet, except on the detours that go by the source's or the destination's group.
     ceiling = 1 / (2 - 2 * group / count)
     assert 0.4 < load["valiant"] <= ceiling

@@ -31,7 +31,6 @@ def sent(topology, messages, **settings):
 @pytest.mark.parametrize(("dst", "switches"), [(1, 1), (15, 5)])
 def test_a_small_message_pays_its_technologys_header_and_switch_latency(engine, technology, dst, switches):
     latency, header, stores = TECHNOLOGIES[technology]
-    stores &= engine != "flow"  # which has no packets to store
     expected = (1 + stores * switches) * (64 + header) * BYTE_TIME + (switches + 1) * LINK_LATENCY + switches * latency
     assert sent(FAT_TREE_16, [(0, dst, 64)], technology=technology, engine=engine).now == expected
 
@@ -40,7 +39,6 @@ def test_a_small_message_pays_its_technologys_header_and_switch_latency(engine, 
 @pytest.mark.parametrize("technology", TECHNOLOGIES)
 def test_every_packet_of_a_long_message_pays_a_header(engine, technology):
     latency, header, stores = TECHNOLOGIES[technology]
-    stores &= engine != "flow"  # which has no packets to store
     network = sent(switch(2), [(0, 1, 400 * 4096)], technology=technology, engine=engine)
     assert network.now == (400 + stores) * (4096 + header) * BYTE_TIME + 2 * LINK_LATENCY + latency
 

@@ -1,7 +1,7 @@
 """What a researcher's own routing can do, and functions that are passed from Python."""
 
 import pytest
-from helpers import DRAGONFLY_72, ENGINES, FAT_TREE_16, run, run_one, switch, synthetic, to_the_first
+from helpers import DRAGONFLY_72, ENGINES, run, run_one, switch, synthetic, to_the_first
 
 import netsim
 from netsim.routing import (
@@ -120,10 +120,9 @@ def test_valiant_by_groups_takes_two_global_links_and_three_virtual_channels():
     assert (record["virtual_channels"], record["saturated"]) == (3, False)
 
 
-@pytest.mark.parametrize(("topology", "engine"), [(switch(4), "packet"), (FAT_TREE_16, "flow")])
-def test_valiant_by_groups_is_refused_without_groups_or_packets(topology, engine):
+def test_valiant_by_groups_is_refused_without_groups():
     with pytest.raises(netsim.InputError, match="valiant_groups"):
-        run(topology, {"kind": "collective", "op": "barrier"}, routing="valiant_groups", engine=engine)
+        run(switch(4), {"kind": "collective", "op": "barrier"}, routing="valiant_groups")
 
 
 def test_functions_reach_workers_and_are_run_again_only_when_they_change(capsys):

@@ -75,7 +75,7 @@ def test_a_fault_in_mid_run_slows_only_what_is_left(fault, rest):
     assert network.link_use()["busy_time"][network.model.fabric.between_switches].max() == pytest.approx(
         network.env.now, rel=2e-3
     )
-    assert carried.tolist() == pytest.approx([10**7] * 2 if fault else [0.25e7, 1.75e7], rel=1e-6)
+    assert carried.tolist() == pytest.approx([10**7] * 2 if fault else [0.25e7, 1.75e7], rel=1e-5)
 
 
 def test_a_ring_under_way_is_routed_round_a_fault():

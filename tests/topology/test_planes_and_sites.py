@@ -167,14 +167,12 @@ def test_each_rail_needs_a_long_link():
     assert time_of(slow, message(0, 8, "100MB")) == pytest.approx(0.1, rel=0.01)
 
 
-def test_flow_says_when_long_links_are_dealt_unevenly():
-    def warnings(links):
-        sites = {"count": 2, "distance_km": 1, "links": links}
-        tree = {"kind": "fat_tree", "radix": 4, "endpoints": 16, "sites": sites}
-        return warnings_of(run_one(tree, message(0, 8, "1MB"), engine="flow", routing="adaptive"))
-
-    assert "more long links than others" in warnings(3)
-    assert "more long links than others" not in warnings(4)
+@pytest.mark.parametrize("links", [3, 4])
+def test_flow_finds_long_links_that_are_dealt_unevenly_as_packets_do(links):
+    tree = {"kind": "fat_tree", "radix": 4, "endpoints": 16, "sites": {"count": 2, "distance_km": 0.1, "links": links}}
+    across = {"kind": "messages", "messages": [{"src": src, "dst": src + 8, "size": "8MB"} for src in range(8)]}
+    flow, packet = (run_one(tree, across, engine=name, routing="adaptive") for name in ("flow", "packet"))
+    assert flow["completion_time_s"] == pytest.approx(packet["completion_time_s"], rel=0.05)
 
 
 @pytest.mark.parametrize("placement", ["last", "separate"])

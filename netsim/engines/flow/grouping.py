@@ -1,14 +1,10 @@
-"""Groups of links that are simulated as one link, so that a flow that spreads over thousands has only a few uses."""
+"""Groups of links that are simulated as one link, so that a flow that spreads over thousands has only a few hops."""
 
 from functools import lru_cache
 
 import numpy as np
 
-from netsim.routing.tables import Tables
 from netsim.topology.fabric import Fabric
-
-NO_POOL = -1
-_LARGE = 256  # a network is large if more than this many switches have endpoints
 
 
 @lru_cache(maxsize=2)
@@ -42,18 +38,3 @@ def _numbered(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     numbers = np.zeros(len(order), np.int64)
     numbers[order[1:]] = np.cumsum(differs)
     return numbers
-
-
-def detour_pools(fabric: Fabric, tables: Tables) -> np.ndarray:
-    """Return each port's two pools. A pool is all links inside a zone, all that leave it, or all that enter it.
-
-    On a large dragonfly, detours are assumed to spread evenly over each pool. Other networks have no pools.
-    """
-    zones = len(tables.zone_targets)
-    here, there = tables.nodes["zone"][fabric.node], tables.nodes["zone"][fabric.neighbour]
-    pools = np.column_stack(
-        [np.where(here == there, here, zones + here), np.where(here == there, NO_POOL, 2 * zones + there)]
-    )
-    all_in_zones = np.all(here[fabric.between_switches] >= 0)
-    applies = all_in_zones and zones > 2 and len(tables.targets) > _LARGE
-    return np.where((fabric.between_switches & fabric.is_up)[:, None] & applies, pools, NO_POOL)

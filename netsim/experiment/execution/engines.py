@@ -14,18 +14,20 @@ from netsim.workload.base import Workload
 
 MAX_PACKETS = 10**11  # in one run: about a day's work
 _QUICK_PACKETS = 5_000_000  # a few seconds' work
-_SLOW_PACKETS = 500_000_000  # five to ten minutes'
-_HANDOVER = 10  # over this factor in size, `hybrid` comes from nearly all packets to its usual tolerance
 # What `hybrid` takes, in packets, for a rank's part in a large transfer, and for holding one stream or operation.
 _PACKETS_OF_A_CALL, _PACKETS_OF_A_RECORD = 5000, 100
+# Rough CPU seconds: of a packet on each engine that has packets, and on `flow` of a rank's call and of a pair of ranks.
+_PACKET_S, _PACKET_IN_PYTHON_S, _CALL_S, _PAIR_S = 1e-6, 3e-4, 1e-5, 5e-8
+_PACKETS_IN_A_MESSAGE = 250  # of a workload that cannot count its calls
 
 
 class Effort(NamedTuple):
-    """A run sends about so many packets, and takes `hybrid` about as long as so many."""
+    """The size of a run, as far as it is known beforehand."""
 
     packets: float
-    on_hybrid: float
+    on_hybrid: float  # the packets that would take as long as the run takes on `hybrid`
     ranks_in_all_pairs: int
+    calls: float = 0  # sends and collectives, over all ranks
 
 
 def effort_of(spec: RunSpec, workload: Workload) -> Effort:
@@ -34,11 +36,12 @@ def effort_of(spec: RunSpec, workload: Workload) -> Effort:
         max(workload.rough_bytes / spec.packet_size, workload.fewest_packets),
         workload.call_counts,
     )
+    on_flow = packets / _PACKETS_IN_A_MESSAGE if calls == math.inf else calls
     if names_function(spec.transport.congestion_control or ""):
         calls = math.inf  # nothing is skipped while a user's own acts
     records = max(widest**2, workload.fewest_packets)
     on_hybrid = max(min(packets, _PACKETS_OF_A_CALL * calls), _PACKETS_OF_A_RECORD * records)
-    return Effort(packets, on_hybrid, workload.ranks_in_all_pairs)
+    return Effort(packets, on_hybrid, workload.ranks_in_all_pairs, on_flow)
 
 
 def choose_engine(specs: list[RunSpec], efforts: list[Effort]) -> tuple[list[RunSpec], str | None]:
@@ -48,33 +51,26 @@ def choose_engine(specs: list[RunSpec], efforts: list[Effort]) -> tuple[list[Run
         return specs, None
     needs = {feature: part for spec, _ in undecided for feature, part in spec.needs_of_engine().items()}
     able, parts = engines_for(needs), " and ".join(dict.fromkeys(needs.values()))
-    most, slowest, _ = (max(figures) for figures in zip(*(effort for _, effort in undecided), strict=True))
+    most = max(effort.packets for _, effort in undecided)
     size = f"the largest run is about {most:,.0f} packets"
     if "hybrid" not in able:
         engine, reason = "packet", f"only it can simulate {parts}"
     elif most <= _QUICK_PACKETS:
         engine, reason = "packet", size
-    elif slowest <= _SLOW_PACKETS:
-        engine, reason = "hybrid", f"{size}, which is slow on `packet`"
-    elif "flow" not in able:
-        engine, reason = "hybrid", f"{size}, and `flow` cannot simulate {parts}"
+    elif "flow" in able:
+        engine, reason = "flow", f"{size}, which is slow on `packet`"
     else:
-        engine, reason = "flow", f"{size}; `engine: hybrid` also sees queues, but may take over ten minutes"
-    chosen = [
-        _with_engine(spec, engine, effort) if spec.engine == "auto" else spec
-        for spec, effort in zip(specs, efforts, strict=True)
-    ]
-    if any(given.tolerance != spec.tolerance for given, spec in zip(specs, chosen, strict=True)):
-        reason += f"; runs of under {_HANDOVER * _QUICK_PACKETS:,} packets get a finer tolerance"
+        engine, reason = "hybrid", f"{size}, and `flow` cannot simulate {parts}"
+    chosen = [spec.model_copy(update={"engine": engine}) if spec.engine == "auto" else spec for spec in specs]
     return chosen, f"engine: {engine}, since {reason}"
 
 
-def _with_engine(spec: RunSpec, engine: str, effort: Effort) -> RunSpec:
-    """A run that `packet` could nearly have done gets a finer tolerance, so that results do not jump with its size."""
-    share = effort.packets / (_HANDOVER * _QUICK_PACKETS)
-    if engine == "hybrid" and share < 1 and "tolerance" not in spec.model_fields_set:
-        return spec.model_copy(update={"engine": engine, "tolerance": round(spec.tolerance * share, 4)})
-    return spec.model_copy(update={"engine": engine})
+def rough_seconds(spec: RunSpec, effort: Effort) -> float:
+    """Return about how long a run takes on one core, once its engine is compiled."""
+    engine = ENGINES[spec.engine]
+    if Feature.PACKETS not in engine.supports:
+        return _CALL_S * effort.calls + _PAIR_S * effort.ranks_in_all_pairs**2
+    return packets_to_simulate(spec, effort) * (_PACKET_S if engine.is_compiled else _PACKET_IN_PYTHON_S)
 
 
 def packets_to_simulate(spec: RunSpec, effort: Effort) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netsim import catalogue
-from netsim.experiment.execution.engines import Effort, check_engine, choose_engine, effort_of
+from netsim.experiment.execution.engines import Effort, check_engine, choose_engine, effort_of, rough_seconds
 from netsim.experiment.execution.simulate import check_network
 from netsim.experiment.spec.plots import plots_in
 from netsim.experiment.spec.run import RunSpec
@@ -35,6 +35,7 @@ class Run(NamedTuple):
     hashes: dict[Path, str]  # of its input files, when its id was worked out
     written: Written
     warnings: list[str]
+    rough_seconds: float  # on one core
 
 
 class Impossible(NamedTuple):
@@ -114,7 +115,8 @@ def _rows_of(points: list[Point], folder: Path) -> tuple[list[Run | Impossible],
             check_engine(spec, effort)
             point, hashes = points[index], {file: hash_of_file(file) for file in spec.input_files()}
             identity, written = spec.identity(hashes.__getitem__), written_settings(spec, point.written)
-            rows[index] = Run(identity, point.case, point.swept, spec, hashes, written, point.warnings)
+            time = rough_seconds(spec, effort)
+            rows[index] = Run(identity, point.case, point.swept, spec, hashes, written, point.warnings, time)
     if isinstance(first := rows[0], Impossible) and not any(isinstance(row, Run) for row in rows.values()):
         raise InputError(_with_place(first.reason, points[0]))
     return [rows[index] for index in range(len(points))], engine_note

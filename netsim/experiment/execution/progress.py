@@ -87,11 +87,12 @@ def standing(share: float, elapsed: float) -> str:
     ('25%, about 1 min 30 s left', '30 s so far')
     """
     if not 0 < share < 1:
-        return f"{_duration(elapsed)} so far"
-    return f"{int(share * 100)}%, about {_duration(elapsed * (1 - share) / share)} left"
+        return f"{duration(elapsed)} so far"
+    return f"{int(share * 100)}%, about {duration(elapsed * (1 - share) / share)} left"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Return a running time in words, as in "2 min 5 s"."""
     minutes, seconds = divmod(max(round(seconds), 1), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:

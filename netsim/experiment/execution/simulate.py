@@ -119,7 +119,7 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> tuple[Run
         *network.warnings,
         *network.fault_timeline.without_effect(outcome.measured_from, end, is_used, network.computing_places),
         *outcome.warnings,
-        *workload.engine_warnings(network, outcome),
+        *network.engine_warnings(),
     ]
     # A study of storage need not tell networks apart, but one of jobs is about the network that they share.
     if not workload.uses_storage or spec.workload.job_names():

@@ -70,6 +70,16 @@ def change_backlog(switching: Switching, packet: Record, sign: int) -> None:
 
 
 @inlined
+def mark_chance(port: Record, probability: float, behind: float) -> float:
+    """Return the chance that ECN marks a packet with so many bytes behind it. `probability` is that at `ecn_max`."""
+    if behind <= port.mark_from:
+        return 0.0
+    if behind > port.mark_all_from:
+        return 1.0
+    return probability * (behind - port.mark_from) / (port.mark_all_from - port.mark_from)
+
+
+@inlined
 def on_leave(switching: Switching, packet: Record) -> None:
     """Note that a packet starts to leave, and apply ECN according to the backlog behind it."""
     port = switching.ports[packet.out_port]
@@ -82,10 +92,9 @@ def on_leave(switching: Switching, packet: Record) -> None:
     behind = switching.backlogs[packet.out_port, class_of(packet.queue, switching.queues)]
     if behind <= port.mark_from or packet.kind != DATA or packet.is_marked:
         return
-    if behind <= port.mark_all_from:
-        chance = switching.mark_probability * (behind - port.mark_from) / (port.mark_all_from - port.mark_from)
-        if fraction(draw(switching.seed, MARK, packet.src, packet.number, packet.hops)) >= chance:
-            return
+    chance = mark_chance(port, switching.mark_probability, behind)
+    if chance < 1 and fraction(draw(switching.seed, MARK, packet.src, packet.number, packet.hops)) >= chance:
+        return
     packet.is_marked = True
     port.marks += 1
 

@@ -19,8 +19,14 @@ def priority_of(switching: Switching, queue: int, vc: int) -> int:
 
 
 @inlined
+def threshold(port: Record, free: int) -> float:
+    """Return the bytes of the shared pool at which an input is paused, while so many are `free`."""
+    return port.pause_share * free
+
+
+@inlined
 def _threshold(switching: Switching, switch: int, port: int) -> float:
-    return switching.ports[port].pause_share * switching.free[switch]
+    return threshold(switching.ports[port], switching.free[switch])
 
 
 @inlined

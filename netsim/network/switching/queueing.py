@@ -111,7 +111,7 @@ class Buffer(NamedTuple):
     """A way to organise a switch's buffers, named by `switch.queueing`. Both packet-level engines implement each."""
 
     queues_at_input: bool
-    needs_packets: bool  # it blocks in ways that the fair sharing of links cannot show
+    needs_packets: bool  # it blocks in ways that a fluid cannot show
 
 
 BUFFERS = {

@@ -61,12 +61,11 @@ class FlowControl(NamedTuple):
 
     number: int
     is_lossy: bool  # a full buffer loses packets; otherwise it holds up the link before it
-    effect: str  # what it does to packets, as a word for warnings
 
 
 FLOW_CONTROLS = {
-    "credits": FlowControl(CREDITS, is_lossy=False, effect="credits"),
-    "pfc": FlowControl(PFC, is_lossy=False, effect="pauses"),
-    "drop": FlowControl(DROP, is_lossy=True, effect="drops"),
-    "trim": FlowControl(TRIM, is_lossy=True, effect="trims"),
+    "credits": FlowControl(CREDITS, is_lossy=False),
+    "pfc": FlowControl(PFC, is_lossy=False),
+    "drop": FlowControl(DROP, is_lossy=True),
+    "trim": FlowControl(TRIM, is_lossy=True),
 }

@@ -10,7 +10,7 @@ from netsim.routing.hop import (
     shortest_ports,
     target_switch,
 )
-from netsim.support.compiled import inlined
+from netsim.support.compiled import Record, inlined
 
 
 @inlined
@@ -23,16 +23,26 @@ def minimal(hop: Hop) -> int:
 
 
 @inlined
+def _flow_of(packet: Record) -> int:
+    return (int(packet.dst) << 16) + int(packet.channel)
+
+
+@inlined
+def hashed_dimension(seed: int, packet: Record, dimensions: int) -> int:
+    """Return the dimension of a lattice that `ecmp` routes first."""
+    return draw(seed, DIMENSION, packet.src, _flow_of(packet), 0) % dimensions
+
+
+@inlined
 def ecmp(hop: Hop) -> int:
     """Keep each flow on one shortest path, by a hash of its source, destination and channel, and of this switch."""
     packet, seed, dimensions = hop.packet, hop.routes.seed, hop.routes.tables.coordinates.shape[1]
-    flow = (int(packet.dst) << 16) + int(packet.channel)
     if dimensions and packet.hops == 0:
-        packet.first_dimension = draw(seed, DIMENSION, packet.src, flow, 0) % dimensions
+        packet.first_dimension = hashed_dimension(seed, packet, dimensions)
     ports = shortest_ports(hop, target_switch(hop))
     if len(ports) == 1:
         return ports[0]
-    return ports[draw(seed, FLOW_PATH, packet.src, flow, hop.switch) % len(ports)]
+    return ports[draw(seed, FLOW_PATH, packet.src, _flow_of(packet), hop.switch) % len(ports)]
 
 
 @inlined

@@ -81,7 +81,7 @@ POLICIES = {
     "shortest_queue": Policy(ecmp, Paths.SHORTEST, Spread.BY_LINK_RATE, compares_queues=True),
     "spray": Policy(spray, Paths.SHORTEST, Spread.EVENLY),
     "valiant": Policy(valiant, Paths.BY_AN_INTERMEDIATE, Spread.EVENLY),
-    "valiant_groups": Policy(valiant_groups, Paths.BY_A_GROUP),
+    "valiant_groups": Policy(valiant_groups, Paths.BY_A_GROUP, Spread.EVENLY),
     "adaptive": Policy(adaptive.choose_port, Paths.SHORTEST_OR_DETOUR, Spread.BY_LINK_RATE),
     "up_down": Policy(minimal, Paths.UP_THEN_DOWN, Spread.ONE_PATH),
 }

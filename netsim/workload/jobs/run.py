@@ -6,7 +6,7 @@ measured steps have ended.
 """
 
 import gc
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -77,8 +77,6 @@ class Measurement:
             self._began[job] = network.now
             outcome = yield from (workload.step_again(network) if runs else workload.run(network))
             del self._began[job]
-            if not runs:
-                outcome.warnings += workload.engine_warnings(network, outcome, workload.places)
             # The counters of all links would take much memory, and are read once for all jobs.
             runs.append(replace(outcome, link_use=None, tables={} if workload.keeps_stepping else outcome.tables))
             if len(runs) == 1 and all(self.runs.values()):
@@ -142,6 +140,7 @@ class Jobs(Workload):
 
     def __post_init__(self) -> None:
         self.uses_storage = any(job.shared.uses_storage for job in self.jobs)
+        self._expected_end = NEVER  # until the jobs have run alone
 
     @property
     def _measured(self) -> list[PlacedJob]:
@@ -149,37 +148,41 @@ class Jobs(Workload):
 
     @property
     def rough_bytes(self) -> float:
-        """An estimate that assumes that a background rank sends as much as a measured rank."""
-        measured = self._measured
-        ranks = sum(len(job.shared.places) for job in measured)
-        alone = sum(job.shared.rough_bytes for job in measured)
-        together = sum(job.shared.rough_bytes * self._rough_runs(job) for job in measured)
-        return alone + together * len(self.places) / ranks
+        """An estimate for all jobs together, and for the measured jobs alone."""
+        measured = sum(job.shared.rough_bytes * (1 + self._rough_runs(job)) for job in self._measured)
+        return measured + sum(size for size, _ in self._rough_background())
+
+    def _rough_duration(self, workload: Workload) -> float:
+        sending = workload.rough_bytes / len(workload.places) * 8 * PS_PER_S / self.bandwidth
+        return max(workload.rough_compute_time, sending, 1)
+
+    @property
+    def _rough_end(self) -> float:
+        return max(job.start + self._rough_duration(job.shared) for job in self._measured)
 
     def _rough_runs(self, job: PlacedJob) -> float:
         """Estimate how many times a job repeats before the last measured job ends."""
-
-        def duration(workload: Workload) -> float:
-            sending = workload.rough_bytes / len(workload.places) * 8 * PS_PER_S / self.bandwidth
-            return max(workload.rough_compute_time, sending, 1)
-
         if not job.shared.keeps_stepping:
             return 1
-        end = max(each.start + duration(each.shared) for each in self._measured)
-        return min((end - job.start) / duration(job.shared), MAX_STEPS)
+        return min((self._rough_end - job.start) / self._rough_duration(job.shared), MAX_STEPS)
+
+    def _rough_background(self) -> Iterator[tuple[float, float]]:
+        """Yield the bytes and the messages that each background job sends until the measured jobs end."""
+        for job in self.jobs:
+            if isinstance(job.spec, BackgroundSpec):
+                sending = seconds(max(min(job.stop, self._rough_end) - job.start, 0))
+                size = len(job.shared.places) * job.spec.load * self.bandwidth / 8 * sending
+                yield size, size / job.spec.message_size
 
     @property
     def call_counts(self) -> CallCounts:
-        # Each job also runs alone.
-        calls = sum(job.shared.call_counts.calls * (1 + self._rough_runs(job)) for job in self.jobs)
+        # Each measured job also runs alone.
+        calls = sum(job.shared.call_counts.calls * (1 + self._rough_runs(job)) for job in self._measured)
+        calls += sum(messages for _, messages in self._rough_background())
         return CallCounts(calls, max(job.shared.call_counts.widest for job in self.jobs))
 
     def progress(self, network: Network) -> float:
         return min(network.now / self._expected_end, 0.99)
-
-    def engine_warnings(self, network: Network, outcome: Outcome, places: np.ndarray | None = None) -> list[str]:
-        """Return no warnings, since each job got its own when it ended."""
-        return []
 
     def run(self, network: Network) -> Generator[simpy.Event, Any, Outcome]:
         env, begin, measured = network.env, network.now, self._measured

@@ -1,1 +1,1 @@
-"""A large all-to-all on `flow`: its pairs are gathered into a few bundles, each of which moves as one flow."""
+"""An all-to-all on `flow`: its pairs are gathered into a few bundles, each of which moves as one flow."""

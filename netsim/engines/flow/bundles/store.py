@@ -1,26 +1,25 @@
-"""Divides large all-to-alls into bundles, and caches the bundles for when the same ranks repeat the call."""
+"""Divides all-to-alls into bundles, and caches the bundles for when the same ranks repeat the call."""
 
 import itertools
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from netsim.engines.flow.bundles.loads import Sums, add_pairs, new_sums, take_loads
-from netsim.engines.flow.state import BUNDLE_LOAD, State
+from netsim.engines.flow.building import new_draft
+from netsim.engines.flow.bundles.pairs import KINDS, Sums, add_pairs, new_sums
+from netsim.engines.flow.drafting import clear
+from netsim.engines.flow.state import BUNDLE, State
 from netsim.engines.pools import Blocks, enlarged
 from netsim.network.all_to_all import AllToAll
-from netsim.network.model import Model
 from netsim.network.schedule import NO_STREAM
 from netsim.network.streams import GATE, NO_BUNDLE, NO_GATE, NO_REPORT, STREAM, StreamSet
 from netsim.support.compiled import Records, records
 from netsim.support.progress import task
+from netsim.topology.hardware.node import Servers
 
-_MOST_BLOCK_PAIRS, _MOST_WITH_DETOURS = 16**2, 128**2  # limits on sender blocks x receiver blocks
-_PAIRS_IN_A_BUNDLE = 16  # with fewer, bundles would save little
-_CLASSES_OF_TWO_SIDES = 8  # the most size classes when both the sent and the received sizes vary
+_SIZE_CLASSES = 8  # the most, on each side of an all-to-all
 _FINEST_RATIO, _WIDEST_RANGE = 1.05, 1000  # the least ratio that a size class spans, and the most that all span
 
 
@@ -32,31 +31,21 @@ class Division(NamedTuple):
     ending: np.ndarray  # by rank, the number of the set of ranks with which it ends
 
 
-def divide(schedule: AllToAll, leaves: np.ndarray, may_detour: bool) -> Division:
-    """Divide the ranks into blocks, given each rank's leaf switch.
-
-    Ranks are divided first by message size, since short messages finish early, and then by leaf. A bundle has only one
-    split between direct routes and detours, so a routing that may detour gets a finer division by leaf.
-    """
-    most = min(_MOST_BLOCK_PAIRS, schedule.ranks**2 // _PAIRS_IN_A_BUNDLE)
-    sent, received = (_size_classes(sizes, math.isqrt(most)) for sizes in (schedule.sent, schedule.received))
+def divide(schedule: AllToAll, leaves: np.ndarray) -> Division:
+    """Divide the ranks into blocks by message size, since short messages finish early. Each is sorted by leaf."""
+    sent, received = _size_classes(schedule.sent), _size_classes(schedule.received)
     # If one side is even, every rank sends or receives a largest message. Otherwise some ranks do not, and end early.
     ending = np.zeros(schedule.ranks, np.int64)
     if sent.any() and received.any():
-        sent, received = (_size_classes(sizes, _CLASSES_OF_TWO_SIDES) for sizes in (schedule.sent, schedule.received))
-        sent = received = ending = np.unique(sent * schedule.ranks + received, return_inverse=True)[1]
-    leaves = np.unique(leaves, return_inverse=True)[1]
-    size_pairs = (int(sent.max()) + 1) * (int(received.max()) + 1)
-    regions = np.clip(math.isqrt((_MOST_WITH_DETOURS if may_detour else most) // size_pairs), 1, leaves.max() + 1)
-    region = leaves * regions // (leaves.max() + 1)
-    return Division(_split(sent * regions + region, leaves), _split(received * regions + region, leaves), ending)
+        received = ending = np.unique(sent * schedule.ranks + received, return_inverse=True)[1]
+    return Division(_split(ending, leaves), _split(received, leaves), ending)
 
 
-def _size_classes(sizes: np.ndarray, most: int) -> np.ndarray:
+def _size_classes(sizes: np.ndarray) -> np.ndarray:
     """Number each size's class. The classes are equally wide on a logarithmic scale."""
     shortfall = -np.log(np.maximum(sizes / max(sizes.max(), 1e-300), 1 / _WIDEST_RANGE))
-    width = max(shortfall.max() / most, np.log(_FINEST_RATIO))
-    return np.unique(np.minimum(shortfall // width, most - 1), return_inverse=True)[1]
+    width = max(shortfall.max() / _SIZE_CLASSES, np.log(_FINEST_RATIO))
+    return np.unique(np.minimum(shortfall // width, _SIZE_CLASSES - 1), return_inverse=True)[1]
 
 
 def _split(block: np.ndarray, leaves: np.ndarray) -> list[np.ndarray]:
@@ -64,49 +53,60 @@ def _split(block: np.ndarray, leaves: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(block[order])) + 1)
 
 
-MOST_RANKS_IN_PAIRS = 32  # an all-to-all of up to this many ranks has a flow for each pair, and no bundles
-_LOADS_KEPT = 2**24  # with more loads than this, the bundles that are not in use are dropped
+_HOPS_KEPT = 2**23  # with more hops than this, the bundles that are not in use are dropped
 _PAIRS_AT_ONCE = 2**22  # per kernel call, so that Python can show progress and see Ctrl-C
+# Traffic that adaptive routing moves must keep its destinations, so the traffic for (this many / the leaves) sets of
+# leaves is kept apart.
+_TAGS_BY_LEAVES, _FEWEST_TAGS = 4096, 16
+
+
+class _Graphs(NamedTuple):
+    """Some bundles, with the largest pair of each, and their hops and turns one bundle after another."""
+
+    bundles: Records
+    largest: Records
+    hops: Records
+    turns: Records
 
 
 @dataclass
 class _Stored:
-    """A cached all-to-all, and where its bundles and their loads are in the state's pools."""
+    """A cached all-to-all, and where its bundles, hops and turns are in the state's pools."""
 
     schedule: AllToAll
     places: np.ndarray
     division: Division
     stream_set: StreamSet
     first_bundle: int
-    first_load: int = 0
-    loads: int = 0
+    hops: slice = field(init=False)
+    turns: slice = field(init=False)
 
 
 class BundleStore:
     """The cache of bundles. Its methods take the engine's state, and return it with larger pools if needed."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
         self._stored: dict[tuple[AllToAll, bytes], _Stored] = {}
-        self._bundle_blocks, self._load_blocks, self._loads = Blocks(), Blocks(), 0
+        self._bundle_blocks, self._hop_blocks, self._turn_blocks, self._hops = Blocks(), Blocks(), Blocks(), 0
         self._bundle_blocks.take(NO_BUNDLE + 1)
         self._sums: Sums | None = None
 
     @property
     def is_full(self) -> bool:
         """Whether it is time to `forget_idle`."""
-        return self._loads > _LOADS_KEPT
+        return self._hops > _HOPS_KEPT
 
     def streams_for(self, state: State, schedule: AllToAll, places: np.ndarray) -> tuple[State, StreamSet]:
         """Return a set with a stream for each bundle."""
         key = schedule, places.tobytes()
         if key not in self._stored:
-            division = self._divide(state, schedule, places)
-            bundles, largest, loads = self._measure(state, schedule, places, division)
-            first = self._bundle_blocks.take(len(bundles))
-            stream_set = _stream_set(largest, first, division.ending)
+            division = divide(schedule, self._leaves(state, schedule, places))
+            graphs = self._draft(state, schedule, places, division)
+            first = self._bundle_blocks.take(len(graphs.bundles))
+            stream_set = _stream_set(graphs.largest, first, division.ending)
             self._stored[key] = _Stored(schedule, places.copy(), division, stream_set, first)
-            state = self._put(state, self._stored[key], bundles, loads)
+            state = self._put(state, self._stored[key], graphs)
         return state, self._stored[key].stream_set
 
     def forget_idle(self, state: State) -> None:
@@ -116,66 +116,94 @@ class BundleStore:
             bundles = len(stored.stream_set.streams)
             if in_use.isdisjoint(range(stored.first_bundle, stored.first_bundle + bundles)):
                 self._bundle_blocks.give_back(stored.first_bundle, bundles)
-                self._drop_loads(stored)
+                self._drop_graphs(stored)
                 del self._stored[key]
 
     def reroute(self, state: State) -> State:
-        """Work out the loads again, for routes or rates that have changed."""
+        """Draft the graphs again, for routes or rates that have changed."""
         self.forget_idle(state)
         for stored in self._stored.values():
-            self._drop_loads(stored)
-            bundles, _, loads = self._measure(state, stored.schedule, stored.places, stored.division)
-            state = self._put(state, stored, bundles, loads)
+            self._drop_graphs(stored)
+            state = self._put(state, stored, self._draft(state, stored.schedule, stored.places, stored.division))
         return state
 
-    def _drop_loads(self, stored: _Stored) -> None:
-        self._load_blocks.give_back(stored.first_load, stored.loads)
-        self._loads -= stored.loads
+    def _drop_graphs(self, stored: _Stored) -> None:
+        self._hop_blocks.give_back(stored.hops.start, stored.hops.stop - stored.hops.start)
+        self._turn_blocks.give_back(stored.turns.start, stored.turns.stop - stored.turns.start)
+        self._hops -= stored.hops.stop - stored.hops.start
 
-    def _put(self, state: State, stored: _Stored, bundles: Records, loads: Records) -> State:
-        stored.first_load, stored.loads = self._load_blocks.take(len(loads)), len(loads)
-        self._loads += len(loads)
-        bundles["first_load"] = stored.first_load + np.cumsum(bundles["loads"]) - bundles["loads"]
+    def _put(self, state: State, stored: _Stored, graphs: _Graphs) -> State:
+        bundles, _, hops, turns = graphs
+        first_hop, first_turn = self._hop_blocks.take(len(hops)), self._turn_blocks.take(len(turns))
+        stored.hops, stored.turns = slice(first_hop, first_hop + len(hops)), slice(first_turn, first_turn + len(turns))
+        self._hops += len(hops)
+        bundles["first_hop"] = first_hop + np.cumsum(bundles["hops"]) - bundles["hops"]
+        bundles["first_turn"] = first_turn + np.cumsum(bundles["turns"]) - bundles["turns"]
         state = state._replace(
             bundles=enlarged(state.bundles, self._bundle_blocks.end),
-            bundle_loads=enlarged(state.bundle_loads, self._load_blocks.end),
+            bundle_hops=enlarged(state.bundle_hops, self._hop_blocks.end),
+            bundle_turns=enlarged(state.bundle_turns, self._turn_blocks.end),
         )
         state.bundles[stored.first_bundle : stored.first_bundle + len(bundles)] = bundles
-        state.bundle_loads[stored.first_load : stored.first_load + len(loads)] = loads
+        state.bundle_hops[stored.hops], state.bundle_turns[stored.turns] = hops, turns
         return state
 
-    def _divide(self, state: State, schedule: AllToAll, places: np.ndarray) -> Division:
-        servers = self._model.fabric.servers
-        # On rails or planes, a GPU sends through several leaves of its host.
+    def _leaves(self, state: State, schedule: AllToAll, places: np.ndarray) -> np.ndarray:
+        """Return each rank's leaf switch. On rails or planes, where a GPU sends through several, it is the first."""
+        servers = self._servers
         rails = servers.wiring.pxn_rails if schedule.uses_pxn else servers.wiring.rails
         nics = servers.nic_of(places - places % (servers.node.gpus // servers.node.hosts) if rails > 1 else places)
-        return divide(schedule, state.routes.tables.nodes["leaf"][nics], state.routes.may_detour)
+        return state.routes.tables.nodes["leaf"][nics]
 
-    def _measure(
-        self, state: State, schedule: AllToAll, places: np.ndarray, division: Division
-    ) -> tuple[Records, Records, Records]:
-        """Return the bundles, the largest pair of each, and their loads one bundle after another."""
-        columns = zip(*self._each_pair_of_blocks(state, schedule, places, division), strict=True)
-        bundles, largest, loads = (np.concatenate(parts, dtype=parts[0].dtype) for parts in columns)
-        return bundles, largest, loads
-
-    def _each_pair_of_blocks(
-        self, state: State, schedule: AllToAll, places: np.ndarray, division: Division
-    ) -> Iterator[tuple[Records, Records, Records]]:
-        sums = self._sums = self._sums or new_sums(state, self._model.spec.routing.policy.hashes_entropy)
-        with task("adding up an all-to-all, which the first time is also compiled") as adding:
+    def _draft(self, state: State, schedule: AllToAll, places: np.ndarray, division: Division) -> _Graphs:
+        sums = self._sums or new_sums(state, new_draft(1024))
+        leaves = np.unique(state.routes.tables.nodes["leaf"][self._servers.nic_of(places)])
+        if state.settings[0].adapts and state.routes.virtual_channels > 1:  # in a tree, all choices lead to all leaves
+            tags = min(max(_TAGS_BY_LEAVES // len(leaves), _FEWEST_TAGS), len(leaves))
+            sums.tag_of_leaf[leaves] = np.arange(len(leaves)) * tags // len(leaves)
+        most = int(state.settings[0].intermediates)
+        intermediates = min(max(most * 8 // len(leaves), 2), most)
+        self._sums = sums._replace(intermediates=intermediates, follows_pairs=state.routes.has_one_path)
+        parts: list[_Graphs] = []
+        with task("routing an all-to-all, which the first time is also compiled") as routing:
             done = 0
             for senders, receivers in itertools.product(division.senders, division.receivers):
-                for some in np.array_split(receivers, len(senders) * len(receivers) // _PAIRS_AT_ONCE + 1):
-                    add_pairs(state, sums, schedule.portions, places, senders, some)
-                    done += len(senders) * len(some)
-                    adding.advance(done / schedule.ranks**2)
-                kind, link, is_detour, size = take_loads(sums)
-                sums.bundles["loads"], is_there = np.bincount(kind, minlength=3), sums.bundles["pairs"] > 0
-                whole = np.where(size < 1e-200, 0, size) / np.maximum(sums.bundles["wire_bytes"], 1)[kind]
-                loads = records(len(link), BUNDLE_LOAD, link=link, is_detour=is_detour, whole=whole)
-                yield sums.bundles[is_there], sums.largest[is_there], loads
-                sums.bundles[:], sums.largest[:] = 0, 0
+                for pairs in self._add_block(state, schedule, places, senders, receivers):
+                    routing.advance((done + pairs) / schedule.ranks**2)
+                done += len(senders) * len(receivers)
+                parts += _graphs_by_kind(self._sums)
+        return _Graphs(*(np.concatenate(each, dtype=each[0].dtype) for each in zip(*parts, strict=True)))
+
+    def _add_block(
+        self, state: State, schedule: AllToAll, places: np.ndarray, senders: np.ndarray, receivers: np.ndarray
+    ) -> Iterator[int]:
+        """Draft the pairs of two blocks, in a larger draft if need be. Yields how many are done."""
+        while sums := self._sums:
+            clear(state, sums.draft)
+            sums.draft.status[0].counts_hops = state.routes.virtual_channels > 1
+            sums.largest[:], done = 0, 0
+            for some in np.array_split(receivers, len(senders) * len(receivers) // _PAIRS_AT_ONCE + 1):
+                add_pairs(state, sums, schedule.portions, places, senders, some)
+                if sums.draft.status[0].is_full:
+                    break
+                yield (done := done + len(senders) * len(some))
+            else:
+                return
+            self._sums = sums._replace(draft=new_draft(4 * len(sums.draft.hops)))
+
+
+def _graphs_by_kind(sums: Sums) -> Iterator[_Graphs]:
+    """Yield a bundle for each kind of pair in the draft."""
+    status = sums.draft.status[0]
+    hops, turns = sums.draft.hops[: status.hops], sums.draft.turns[: status.turns]
+    for kind in range(KINDS):
+        is_own = hops["kind"] == kind
+        if is_own.any():
+            number, own_turns, own_hops = np.cumsum(is_own) - 1, turns[is_own[turns["start"]]], hops[is_own]
+            own_turns["start"], own_turns["end"] = number[own_turns["start"]], number[own_turns["end"]]
+            largest = own_hops["weight"][own_hops["level"] == 0].max()
+            bundle = records(1, BUNDLE, hops=len(own_hops), turns=len(own_turns), largest=largest)
+            yield _Graphs(bundle, sums.largest[kind : kind + 1].copy(), own_hops, own_turns)
 
 
 def _stream_set(largest: Records, first_bundle: int, ending: np.ndarray) -> StreamSet:

@@ -70,14 +70,22 @@ def _keep_in_bounds(signal: Signal) -> None:
 
 
 @inlined
+def average_delay(signal: Signal, acks: int) -> None:
+    """Move the mean delay by so many ACKs like this one."""
+    own = signal.flow.nscc
+    delay = max(signal.round_trip - own.base_round_trip, 0)
+    # A long delay with no mark belongs to one path, and says little about the other paths.
+    sample = own.base_round_trip / 4 if delay > signal.tuning.target_delay and not signal.is_marked else float(delay)
+    own.mean_delay += (_DELAY_GAIN if acks == 1 else 1 - (1 - _DELAY_GAIN) ** acks) * (sample - own.mean_delay)
+
+
+@inlined
 def _on_ack(signal: Signal) -> None:
     flow, own, tuning = signal.flow, signal.flow.nscc, signal.tuning
     if signal.is_full:
         own.base_round_trip = min(own.base_round_trip, signal.round_trip)
     delay, scale = max(signal.round_trip - own.base_round_trip, 0), tuning.bandwidth_delay / _REFERENCE_BYTES
-    # A long delay with no mark belongs to one path, and says little about the other paths.
-    sample = own.base_round_trip / 4 if delay > tuning.target_delay and not signal.is_marked else float(delay)
-    own.mean_delay += _DELAY_GAIN * (sample - own.mean_delay)
+    average_delay(signal, 1)
     own.period_bytes += signal.bytes
     own.credited_bytes += signal.bytes
     own.bytes_to_ignore -= signal.bytes
