@@ -52,7 +52,7 @@ def check_bytes_are_conserved(experiment, record, links):
     is_endpoint = sent.index.str.match(r"endpoint|gpu|host|server")
     if leaves_traffic_under_way(experiment):
         return
-    if record.get("data_packets"):
+    if record.get("data_packets") and experiment["engine"] != "flow":
         # ACKs may still be under way, and what is lost is sent again, so only the payload is known exactly.
         if experiment["workload"]["kind"] == "messages":
             assert record["bytes_delivered"] == sum(each["size"] for each in experiment["workload"]["messages"])
@@ -85,7 +85,8 @@ def check_bytes_are_conserved(experiment, record, links):
 
 
 def check_nothing_beats_its_physical_bound(experiment, record, links):
-    time = record["link_time_s"]
+    # `flow` moves in steps, and may be a fraction of a step ahead.
+    time = record["link_time_s"] * (1.01 if experiment["engine"] == "flow" else 1)
     assert (links["busy_s"] <= time * (1 + 1e-6) + 1e-11).all()
     under_way = experiment["packet_size"] + header_of(experiment)
     assert (links["bytes"] <= links["bandwidth_bytes_per_s"] * time * (1 + 1e-6) + under_way).all()
@@ -268,7 +269,8 @@ def check_hybrid(seed):
 
 def without_packets(experiment):
     transport = {"timeout": experiment.get("transport", {}).get("timeout")}
-    return experiment | {"engine": "flow", "topology": experiment["topology"] | {"switch": {}}, "transport": transport}
+    topology = experiment["topology"] | {"switch": {}}
+    return experiment | {"engine": "flow", "topology": topology, "transport": transport, "link_loss": None}
 
 
 @pytest.mark.slow

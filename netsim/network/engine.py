@@ -172,5 +172,6 @@ def require_able(engine: str, needs: Needs) -> None:
     for feature, part in needs.items():
         if feature not in ENGINES[engine].supports:
             able = engines_for(needs)
-            remedy = f"use `{able[0]}`" if able else f"no engine has both {' and '.join(needs.values())}"
+            quick = " or ".join(f"`{name}`" for name in able if ENGINES[name].is_compiled)
+            remedy = f"use {quick}" if able else f"no engine has both {' and '.join(needs.values())}"
             raise InputError(f"`{engine}` {feature.value}, so it cannot simulate {part}; {remedy}")

@@ -125,7 +125,8 @@ class NetworkSpec(Settings):
     def has_transport(self, fabric: Fabric, use: Use) -> bool:
         """Tell whether a run needs the transport's model, which also handles faults during the run."""
         choices = self.choices(fabric.switch)
-        if self.changes_midway or not choices.is_plain:
+        waits_for_acks = peek(self.transport, "window") or peek(self.transport, "completion") == "acknowledged"
+        if self.changes_midway or not choices.is_plain or (waits_for_acks and use.has_messages):
             return True
         has_two_headers = self.network_header != (self.header_size or 0) and not fabric.in_network.all()
         sends_acks = use.has_messages and choices.reliability != NO_RELIABILITY
@@ -169,6 +170,8 @@ class NetworkSpec(Settings):
             "`link_loss`": self.link_loss,
             "`flow_control: drop`": choices.flow_control.number == DROP,
             "a `headroom` of your own": choices.flow_control.number == PFC and peek(switch, "headroom") is not None,
+            "`pause_each_channel: false`": choices.flow_control.number == PFC
+            and peek(switch, "pause_each_channel") is False,
             "a flowlet `gap` of your own": choices.routing.keeps_flowlets and peek(self.routing, "gap") is not None,
             "`go_back_n` with packets that are lost or out of order": discards,
         }

@@ -26,6 +26,7 @@ def plan_for(sizes, ranks=4, **settings):
         (["64GiB"], {"technology": "roce", "topology.switch.flow_control": "drop"}, "hybrid"),
         (["64GiB"], {"technology": "roce", "topology.switch.headroom": "10kB"}, "hybrid"),
         (["64GiB"], {"technology": "ultra_ethernet", "transport.reliability": "go_back_n"}, "hybrid"),
+        (["64GiB"], {"technology": "roce", "topology.switch.pause_each_channel": False}, "hybrid"),
         (["64GiB"], {"topology.switch.arbiter": "round_robin"}, "hybrid"),
         (["1MiB", "1GiB"], {"ranks": 4096}, "flow"),
         (["1GiB"], {"ranks": 4096, "topology.switch.queueing": "fifo"}, "hybrid"),

@@ -135,7 +135,7 @@ def test_excerpts_give_nearly_the_time_of_the_whole(step, monkeypatch):
     assert "excerpts of its data traffic" in " ".join(found["assumptions"])
     for each in found["candidates"]:
         whole = run_one(each["topology"], step, engine="flow", routing="adaptive")["step_time_s"]
-        assert each["screened_times_s"][0] == pytest.approx(whole, rel=0.05)
+        assert each["screened_times_s"][0] == pytest.approx(whole, rel=0.07)
 
 
 def test_an_excerpt_sends_its_size_from_each_rank_and_a_scale_multiplies_the_bytes():

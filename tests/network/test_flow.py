@@ -87,7 +87,7 @@ def test_random_routes_load_links_as_packets_do_on_average(topology, routing):
     assert flow["bytes"] == pytest.approx(packet["bytes"], abs=10**6)
 
 
-@pytest.mark.parametrize("topology", ["dragonfly-72", "dragonfly-1056"])
+@pytest.mark.parametrize("topology", ["dragonfly-72", pytest.param("dragonfly-1056", marks=pytest.mark.slow)])
 def test_next_group_traffic_is_capped_by_minimal_routing_and_freed_by_detours(topology):
     count = send_all(topology, []).endpoints
     group = {72: 8, 1056: 32}[count]

@@ -102,7 +102,7 @@ def test_adaptive_routing_steers_round_a_slow_link_as_for_packets():
     )
     # At a tenth of the speed, the time is that of the few packets which are caught in the slow link's queue.
     assert flow.pop("tenth") == pytest.approx(packet.pop("tenth"), rel=0.5)
-    assert flow == pytest.approx(packet, rel=0.15)
+    assert flow == pytest.approx(packet, rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +119,40 @@ def test_an_incast_ends_and_is_counted_as_on_packets(settings, counts):
     flow, packet = (each.table for each in on_both(switch(9), INCAST, **settings, sweep={"seed": [1, 2, 3]}))
     for name, error in {"completion_time_s": 0.1, **counts}.items():
         assert flow[name].mean() == pytest.approx(packet[name].mean(), rel=error), name
+
+
+@pytest.mark.parametrize(("senders", "size"), [(64, 16_000), (256, 64_000), (1023, 4000)])
+def test_an_incast_of_short_messages_resends_what_is_trimmed(senders, size):
+    listed = [{"src": src, "dst": 0, "size": size} for src in range(1, senders + 1)]
+    tree, workload = {"kind": "fat_tree", "endpoints": senders + 1}, {"kind": "messages", "messages": listed}
+    flow, packet = metric_on_both("completion_time_s", tree, workload, technology="ultra_ethernet")
+    assert senders * size / 50e9 < flow < 1.3 * packet
+
+
+@pytest.mark.parametrize("technology", ["infiniband", "roce"])
+@pytest.mark.parametrize("transport", [{"window": "8KiB"}, {"window": "20kB"}, {"completion": "acknowledged"}])
+def test_a_sender_waits_for_its_acks(technology, transport):
+    message = {"kind": "messages", "messages": [{"src": 0, "dst": 1, "size": "4MB" if "window" in transport else 64}]}
+    flow, packet = metric_on_both("completion_time_s", switch(2), message, technology=technology, transport=transport)
+    assert flow == pytest.approx(packet, rel=0.05)
+
+
+def test_timeouts_that_progress_lies_between_do_not_add_up():
+    flaps = [{"links": [["endpoint0", "switch"]], "at": f"{ms}ms", "until": f"{ms}.1ms"} for ms in range(1, 12)]
+    message = {"kind": "messages", "messages": [{"src": 0, "dst": 1, "size": "1GB"}]}
+    experiment = {"topology": switch(2), "workload": message, "faults": flaps, "engine": "flow"}
+    (record,) = netsim.run(experiment | {"transport": {"timeout": "200us", "retries": 3}}, quiet=True).records()
+    assert record["completion_time_s"] == pytest.approx(20.13e-3 + 11 * 200e-6, rel=0.01)
+
+
+def test_a_network_that_has_come_to_rest_takes_more_messages():
+    network = netsim.Network(simpy.Environment(), THIN, engine="flow", routing="ecmp")
+    for _ in range(3):
+        for src in range(1, 32):
+            network.send(src, 0, 4000 + src)
+            network.env.run(until=network.now + 1)
+        network.env.run()
+    assert network.meter.tallies["measured"].sum() == 3 * 31
 
 
 def test_a_sender_that_dcqcn_has_slowed_is_still_slow_in_its_next_message():

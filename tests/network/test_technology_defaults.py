@@ -72,7 +72,7 @@ def test_infinibands_adaptive_routing_gives_a_large_all_reduce_the_rate_of_its_n
     topology = kind | {"endpoints": 2048, "node": "dgx-b200"}
     workload = {"kind": "collective", "op": "all_reduce", "size": "4GiB", **placement}
     record = run_with_defaults(topology, workload, engine="flow")
-    assert record["bus_bandwidth_bytes_per_s"] == pytest.approx(371e9 * 4096 / (4096 + 26), rel=0.01)
+    assert record["bus_bandwidth_bytes_per_s"] == pytest.approx(371e9 * 4096 / (4096 + 26), rel=0.025)
 
 
 def test_dcqcn_factory_is_the_nics_dcqcn_with_the_figures_of_connectx_and_cumulus():

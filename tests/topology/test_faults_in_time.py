@@ -24,7 +24,7 @@ def test_a_link_comes_back(speed, lost_ms, ends_by):
     fault = UPLINK | {"speed": speed, "at": "1ms"}
     faults = [fault | {"until": "2ms"}] if ends_by == "until" else [fault, UPLINK | {"speed": 1, "at": "2ms"}]
     record = run_one(TWO_SPINES, TWO_MESSAGES, routing="spray", faults=faults, engine="flow", **HEALS_AT_ONCE)
-    assert record["completion_time_s"] == pytest.approx((20 + lost_ms) / 1e3, rel=1e-4)
+    assert record["completion_time_s"] == pytest.approx((20 + lost_ms) / 1e3, abs=2 * 2**17 / 50e9)  # two buffers
 
 
 def test_a_fault_cannot_end_before_it_begins():

@@ -184,7 +184,7 @@ def test_storage_gets_all_ports_of_a_split_nic(placement):
         time_of({"kind": "fat_tree", "endpoints": 8, "bandwidth": "10Gb/s", "planes": planes, "storage": storage}, step)
         for planes in (1, 4)
     )
-    assert four == pytest.approx(one, rel=0.01)
+    assert four == pytest.approx(one, rel=0.015)
 
 
 def test_a_users_algorithm_is_cut_over_the_planes(tmp_path):

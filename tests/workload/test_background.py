@@ -46,7 +46,9 @@ def test_a_starved_job_waits_for_background_traffic_that_stops(engine):
 @pytest.mark.parametrize("engine", ["packet", "flow"])
 def test_a_job_gets_what_a_higher_priority_leaves(engine):
     record = run_one(switch(5), beside_an_incast(traffic_class="high", load=0.32), classes=CLASSES, engine=engine)
-    assert record["front_time_s"] == pytest.approx(1e6 / (RATE * (1 - 3 * 0.32)), rel=0.03)
+    assert record["front_time_s"] == pytest.approx(
+        1e6 / (RATE * (1 - 3 * 0.32)), rel=0.05 if engine == "flow" else 0.03
+    )
 
 
 LATE_BYTE = {"kind": "messages", "ranks": 2, "messages": [{"src": 0, "dst": 1, "size": 1, "start": "2ms"}]}

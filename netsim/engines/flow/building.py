@@ -61,7 +61,7 @@ def _settings(model: Model) -> Records:
     own.queues = model.queueing.queues if choices.flow_control.number == CREDITS else 1
     if model.queueing.mapping in MAPPINGS.values():
         own.mapping = [each is model.queueing.mapping for each in MAPPINGS.values()].index(True)
-    own.has_lanes = model.lanes > 1 or not routes.has_one_path
+    own.has_several_lanes = model.lanes > 1 or not routes.has_one_path
     if model.transport:
         _add_transport(own, model, fastest)
     return settings
@@ -175,6 +175,7 @@ def new_state(model: Model, meter: Meter, is_program: np.ndarray) -> State:
         settings=settings,
         classes=model.queueing.classes,
         payload_sent=np.zeros(model.jobs * len(model.queueing.classes)),
+        job_starts=np.zeros(model.jobs, np.int64),
         is_program=is_program,
         status=records(1, kinds.STATUS, lanes=len(lanes), next_sweep=NEVER, step=1, control_step=1, control_time=1),
         outage=_no_outage(model),
@@ -206,7 +207,7 @@ def new_state(model: Model, meter: Meter, is_program: np.ndarray) -> State:
         bundle_turns=records(0, kinds.DRAFT_TURN),
         starting=nothing,
         awake=nothing,
-        relieved=nothing,
+        vacated=nothing,
         draft=new_draft(256),
         chain=nothing,
         at_level=nothing,

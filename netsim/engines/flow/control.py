@@ -91,10 +91,14 @@ def control_rates(state: State, flow: Record) -> None:
         limit = own.rate / _BITS_A_SECOND if own.rate < own.line_rate else math.inf
         if settings.has_window:
             delay = control.round_trip + hop.delay + hop.reply_delay
-            sent = max(sender.rate - hop.trims, 0) * elapsed / sender.connections
+            sent = sender.rate * elapsed / sender.connections
             control.in_flight = (control.in_flight + sent) * delay / (delay + elapsed)
-            own.in_flight, window = int(control.in_flight), max(own.window, settings.wire_size)
+            own.in_flight, window = (
+                int(control.in_flight),
+                max(own.window // settings.wire_size, 1) * settings.wire_size,
+            )
             limit = min(limit, max(window_rate(window, control.in_flight, delay, 0.0, status.control_step), 1e-12))
+            control.is_filling = window / delay < min(limit, own.line_rate / _BITS_A_SECOND) * (1 - STILL)
         sender.limit = limit * sender.connections
 
 
@@ -165,12 +169,13 @@ def _run_nscc(state: State, control: Record, hop: Record, delivered: float, pack
 @inlined
 def is_controlling(state: State, flow: Record) -> bool:
     """Tell whether congestion control may change a flow's rates, so that the flow must stay awake."""
-    if state.settings[0].control < BY_RATE:
+    if not len(state.controls):
         return False
     for place in range(flow.senders):
         sender = state.senders[flow.first_sender + place]
         control, is_queued = state.controls[flow.first_sender + place], state.hops[flow.first_hop + place].delay > 0
         is_limited = sender.limit <= sender.rate * (1 + STILL)
-        if control.is_active and sender.left > 0 and (is_queued or is_limited or control.batch_count):
+        may_react = state.settings[0].control >= BY_RATE and (is_queued or is_limited or control.batch_count > 0)
+        if control.is_active and sender.left > 0 and (may_react or control.is_filling):
             return True
     return False

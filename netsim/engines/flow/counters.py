@@ -37,7 +37,7 @@ def link_use(state: State, now: int, carried: np.ndarray, busy_time: np.ndarray)
     # The lanes do not know whose packets they trimmed, so the NICs share the resent ones by what they have sent.
     resent = np.diff(np.rint(np.cumsum(sent) / max(sent.sum(), 1) * use["trims"].sum()), prepend=0)
     use["retransmissions"][: len(sent)], use["data_packets"][: len(sent)] = resent, np.ceil(sent / wire_size) + resent
-    return use, _by_port(state, lanes["queue_area"] + lanes["queue"] * elapsed)
+    return use, _by_port(state, lanes["queue_area"] + lanes["next_queue"] * elapsed)
 
 
 def _by_port(state: State, by_lane: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from netsim.engines.flow.state import (
     State,
     new_stamp,
 )
-from netsim.engines.flow.steps import roughness_at
+from netsim.engines.flow.steps import error_allowance_at
 from netsim.engines.pools import NONE
 from netsim.network.model import packets_in, packets_in_stream
 from netsim.network.switching.queueing import MAPPINGS, Pair
@@ -25,7 +25,8 @@ from netsim.support.function_pointers import by_number
 from netsim.topology.wiring import NOT_RELAYED, relay_of
 
 LEVELS_APART = 4  # the lanes' levels are this far apart, which leaves levels for the junctions between them
-_FEWEST_IF_BUSY, _FEWEST_IF_ALWAYS = 3, 16  # intermediates; UGAL can avoid those that turn out to be crowded
+_ENOUGH_INTERMEDIATES = 16  # for a stream among many
+_FEWEST_FOR_UGAL = 3  # for a stream with a large error allowance
 LEAST_BYTES = 1e-6  # of an empty message
 _DIRECT, _TO_THE_VIA, _FROM_THE_VIA = range(3)  # the legs of a route
 
@@ -168,9 +169,10 @@ def _intermediates_for(state: State, stream: Record, src: int, size: float) -> i
     settings, link = state.settings[0], state.link_of_port[src]
     if settings.detours == NEVER_DETOURS:
         return 0
-    roughness = roughness_at(state, link, stream.account + 0, size / state.lanes[link].link_rate)
-    wanted = settings.intermediates / max(roughness, state.status[0].starting / state.wiring.all_nics)
-    return max(int(wanted), _FEWEST_IF_BUSY if settings.detours == DETOURS_IF_BUSY else _FEWEST_IF_ALWAYS)
+    error_allowance = error_allowance_at(state, link, stream.account + 0, size / state.lanes[link].link_rate)
+    streams_of_a_nic = max(state.status[0].starting / state.wiring.all_nics, 1)
+    wanted = max(settings.intermediates / streams_of_a_nic, min(settings.intermediates, _ENOUGH_INTERMEDIATES))
+    return max(int(wanted / error_allowance), _FEWEST_FOR_UGAL) if settings.detours == DETOURS_IF_BUSY else int(wanted)
 
 
 @not_inlined

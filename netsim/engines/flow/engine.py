@@ -8,7 +8,7 @@ from netsim.engines.driver import CompiledEngine
 from netsim.engines.flow.building import new_draft, new_state, with_fabric
 from netsim.engines.flow.bundles.store import BundleStore
 from netsim.engines.flow.counters import bytes_sent, link_use
-from netsim.engines.flow.loop import advance, restart_flows, resume_flows, run_until, stop_flows
+from netsim.engines.flow.loop import EVENTS_OF_A_FLOW, advance, restart_flows, resume_flows, run_until, stop_flows
 from netsim.engines.flow.state import BY_RATE, FLOWS, HOPS, SENDERS, TURNS, State
 from netsim.engines.pools import NONE, enlarged
 from netsim.network.all_to_all import AllToAll
@@ -21,6 +21,7 @@ from netsim.routing.route import loses_traffic
 from netsim.support.compiled import records
 from netsim.support.errors import InputError, RunError
 from netsim.support.units import PS_PER_S
+from netsim.support.watch import overrule
 from netsim.topology.fabric import Fabric
 
 if TYPE_CHECKING:
@@ -51,6 +52,11 @@ class FlowEngine(CompiledEngine):
             raise InputError("`flow` has no packets to log; use `packet`")
         # Busy time is bytes / bandwidth, less a correction for the bytes sent before the bandwidth changed.
         self._bandwidth, self._busy_time_saved = self.model.fabric.bandwidth, np.zeros(self.model.fabric.ports)
+        if not self.model.transport:
+            for key in ("ack_size", "ack_every"):
+                overrule(
+                    self.model.spec.transport, key, "has no effect on `flow`, which leaves out the few ACKs of credits"
+                )
         return new_state(self.model, self.meter, self.hints.is_program)
 
     def streams_for(self, schedule: Schedule, places: np.ndarray, account: int) -> StreamSet:
@@ -104,6 +110,7 @@ class FlowEngine(CompiledEngine):
 
     def apply(self, fabric: Fabric, routes: Routes) -> None:
         self._advance(self.now)
+        has_failed_over = fabric.servers.cut_off != self.servers.cut_off
         super().apply(fabric, routes)
         carried, _ = bytes_sent(self.state, self.now)
         self._busy_time_saved += carried * 8 * PS_PER_S * (1 / fabric.bandwidth - 1 / self._bandwidth)
@@ -114,7 +121,8 @@ class FlowEngine(CompiledEngine):
         if fabric.servers.cut_off:
             # A bundle's stream is only its largest pair, and `reroute` moves the others.
             moved = fail_over(state.wiring, state.streams, np.flatnonzero(~state.progress["has_arrived"]))
-            bundled = np.flatnonzero(state.streams["bundle"])
+            bundled = np.flatnonzero(state.streams["bundle"] * has_failed_over)
+            moved = moved[state.progress["is_labelled"][moved]]
             resume_flows(state, np.union1d(state.progress["first"][moved], bundled))
         if len(self.state.bundles):
             self._forget_templates()
@@ -138,11 +146,12 @@ class FlowEngine(CompiledEngine):
                 f"the flows cross over {MAX_HOPS:,} links in all, which is the limit; "
                 "use fewer ranks, or minimal routing"
             )
+        state.job_starts[: len(self.hints.job_starts)] = self.hints.job_starts
         if state.draft.status[0].is_full:
             state = state._replace(draft=new_draft(4 * len(state.draft.hops)))
         wanted, status.free_capacity = state.blocks["wanted"].tolist(), _HOPS_BETWEEN_TURNS
         flows, senders = enlarged(state.flows, wanted[FLOWS]), enlarged(state.senders, wanted[SENDERS])
-        if status.events + 3 * len(flows) > len(state.events):
+        if status.events + EVENTS_OF_A_FLOW * len(flows) > len(state.events):
             _drop_void_events(state)
         lanes = enlarged(state.lanes, status.wanted_lanes)
         return state._replace(
@@ -152,12 +161,15 @@ class FlowEngine(CompiledEngine):
             controls=enlarged(state.controls, len(senders) if state.settings[0].control else 0),
             hops=enlarged(state.hops, wanted[HOPS]),
             turns=enlarged(state.turns, wanted[TURNS]),
-            events=enlarged(state.events, status.events + 3 * len(flows) + _SPARE_EVENTS),
+            events=enlarged(state.events, status.events + EVENTS_OF_A_FLOW * len(flows) + _SPARE_EVENTS),
             starting=enlarged(state.starting, len(state.streams)),
             chain=enlarged(state.chain, len(state.streams)),
             awake=enlarged(state.awake, len(flows)),
-            relieved=enlarged(state.relieved, len(lanes)),
+            vacated=enlarged(state.vacated, len(lanes)),
         )
+
+    def _last_activity(self) -> int:
+        return int(self._status.clock)  # a sweep may follow the last report
 
     def _run_kernel(self, opening: np.ndarray, limit: int) -> int:
         return self._player.advance(opening, limit) if self._player else advance(self.state, opening, self.now, limit)

@@ -2,58 +2,24 @@
 
 import math
 
+from netsim.engines.flow.blocks import free_block, take_block
 from netsim.engines.flow.state import FLOWS, HOPS, JUNCTION, SENDERS, TURNS, State, new_stamp
 from netsim.engines.pools import NONE, heap_drop_first, heap_push, push_event
 from netsim.support.compiled import Record, Records, inlined, not_inlined
 
 CHANNELS = 128  # a lane's key is queue x CHANNELS + virtual channel
-ALL_BYTES, BYTES_SENT, BYTES_PASSED = range(3)  # what `weigh` counts: the last leaves out what is still queued
-_UNREST_ON_WAKING = 0.3  # what has changed for a flow is not known until it is swept
-
-
-@inlined
-def _size_class(count: int) -> tuple[int, int]:
-    """Return the class and the length of a block for so many records. There are four lengths in each octave."""
-    shift = 0
-    while count > 8:
-        count, shift = count + 1 >> 1, shift + 1
-    return 4 * shift + count, count << shift
-
-
-@inlined
-def has_block(blocks: Record, pool: Records, count: int) -> bool:
-    """Tell whether a pool has a block for so many records. If not, note how long Python must make the pool."""
-    size_class, length = _size_class(count)
-    if blocks.free[size_class] != NONE or blocks.end + length <= len(pool):
-        return True
-    blocks.wanted = blocks.end + length
-    return False
-
-
-@inlined
-def take_block(blocks: Record, pool: Records, count: int) -> int:
-    """Return the first index of a block that `has_block` has found."""
-    size_class, length = _size_class(count)
-    first = blocks.free[size_class] + 0
-    if first == NONE:
-        blocks.end += length
-        return blocks.end - length
-    blocks.free[size_class] = pool[first].next
-    return first
-
-
-@inlined
-def _free_block(blocks: Record, pool: Records, first: int, count: int) -> None:
-    size_class, _ = _size_class(count)
-    pool[first].next, blocks.free[size_class] = blocks.free[size_class], first
+ALL_BYTES, BYTES_SENT, BYTES_PASSED = range(
+    3
+)  # what `count_hop_bytes` counts: the last leaves out what is still queued
+_CHANGE_ON_WAKING = 0.3  # what has changed for a flow is not known until it is swept
 
 
 @inlined
 def free_flow(state: State, index: int) -> None:
     """Give back the records of a flow that has left its lanes and is not awake."""
     flow = state.flows[index]
-    _free_block(state.blocks[SENDERS], state.senders, flow.first_sender + 0, flow.senders + 0)
-    _free_block(state.blocks[FLOWS], state.flows, index, 1)
+    free_block(state.blocks[SENDERS], state.senders, flow.first_sender + 0, flow.senders + 0)
+    free_block(state.blocks[FLOWS], state.flows, index, 1)
 
 
 @inlined
@@ -92,7 +58,7 @@ def _lane_of(state: State, link: int, key: int) -> int:
         state.lanes[empty] = state.lanes[link]
         lane, state.lanes[link].sibling = state.lanes[empty], empty
         lane.bytes = lane.queue_area = lane.stalled_time = lane.marks = lane.trims = lane.pauses = lane.pooled = 0
-        lane.first, lane.is_relieved, lane.limit = NONE, False, math.inf
+        lane.first, lane.is_vacated, lane.limit = NONE, False, math.inf
         _empty(lane)
     state.lanes[empty].key = key
     return empty
@@ -101,7 +67,7 @@ def _lane_of(state: State, link: int, key: int) -> int:
 @inlined
 def _empty(lane: Record) -> None:
     lane.arrivals = lane.rate = lane.queue = lane.next_queue = lane.held = lane.onward = lane.connections = 0
-    lane.outflow = lane.wait = lane.announced_wait = lane.backlog = lane.departed = 0
+    lane.outflow = lane.wait = lane.announced_wait = lane.announced_rate = lane.backlog = lane.departed = 0
     lane.stall = lane.mark_chance = lane.trimming = lane.pausing = 0
     lane.is_congested = lane.is_moving = lane.has_sleepers = False
 
@@ -148,7 +114,7 @@ def put_on_lanes(state: State, index: int, hops: Records, turns: Records, sender
     if not keeps_senders:
         flow.first_sender, flow.senders = take_block(state.blocks[SENDERS], state.senders, senders), senders
         if not is_new:
-            _free_block(state.blocks[SENDERS], state.senders, old_first, old_count)
+            free_block(state.blocks[SENDERS], state.senders, old_first, old_count)
     flow.first_hop, flow.hops = take_block(state.blocks[HOPS], state.hops, len(hops)), len(hops)
     flow.first_turn, flow.turns = take_block(state.blocks[TURNS], state.turns, len(turns)), len(turns)
     state.status[0].hops += len(hops)
@@ -186,7 +152,11 @@ def put_on_lanes(state: State, index: int, hops: Records, turns: Records, sender
 def _begin_sender(state: State, index: int, given: Record, hop: Record, share_left: float) -> None:
     sender, lane = state.senders[index], state.lanes[hop.lane]
     sender.bytes, sender.left, sender.connections = given.weight, given.weight * share_left, given.connections
-    sender.booked, sender.messages, sender.stream = sender.bytes - sender.left, given.messages, given.stream
+    sender.sent_before_reroute, sender.messages, sender.stream = (
+        sender.bytes - sender.left,
+        given.messages,
+        given.stream,
+    )
     sender.quota = sender.bytes
     sender.rate = sender.progress = sender.wanted = sender.lost = 0
     sender.limit, sender.drained, sender.lane, sender.flow = math.inf, math.inf, hop.lane, hop.flow
@@ -202,7 +172,7 @@ def share_sent(state: State, flow: Record, elapsed: float, since_routed: bool) -
     """Return the share of its bytes that a flow has sent by `elapsed` after its last update."""
     sent = size = 0.0
     for sender in state.senders[flow.first_sender : flow.first_sender + flow.senders]:
-        sent += _bytes_sent(sender, elapsed) - (sender.booked if since_routed else 0)
+        sent += _bytes_sent(sender, elapsed) - (sender.sent_before_reroute if since_routed else 0)
         size += sender.bytes
     return sent / size
 
@@ -213,7 +183,7 @@ def _bytes_sent(sender: Record, elapsed: float) -> float:
 
 
 @not_inlined
-def weigh(state: State, flow: Record, elapsed: float, which: int) -> None:
+def count_hop_bytes(state: State, flow: Record, elapsed: float, which: int) -> None:
     """Set each hop's `weight` to the bytes of some kind that cross it, at `elapsed` after the flow's last update."""
     hops = state.hops[flow.first_hop : flow.first_hop + flow.hops]
     for hop in hops:
@@ -221,7 +191,7 @@ def weigh(state: State, flow: Record, elapsed: float, which: int) -> None:
     for place in range(flow.senders):
         sender = state.senders[flow.first_sender + place]
         hops[place].weight = (
-            sender.bytes if which == ALL_BYTES else max(_bytes_sent(sender, elapsed) - sender.booked, 0)
+            sender.bytes if which == ALL_BYTES else max(_bytes_sent(sender, elapsed) - sender.sent_before_reroute, 0)
         )
     for hop in hops:
         if which == BYTES_PASSED and (hop.queue or hop.next_queue):
@@ -255,7 +225,7 @@ def catch_up(state: State, flow: Record) -> None:
 def wake(state: State, index: int) -> None:
     """Make sweeps visit a flow."""
     flow, status = state.flows[index], state.status[0]
-    flow.is_restless = True
+    flow.needs_sweep = True
     if status.clock < flow.rests_until and status.may_rest:
         if flow.waking > flow.rests_until:
             flow.is_plain, flow.waking, flow.version = False, flow.rests_until, new_stamp(state)
@@ -264,7 +234,7 @@ def wake(state: State, index: int) -> None:
         flow.rests_until = 0
         catch_up(state, flow)
         flow.is_awake, flow.version, state.awake[status.awake] = True, 0, index
-        flow.unrest = max(flow.unrest, _UNREST_ON_WAKING)
+        flow.rate_change = max(flow.rate_change, _CHANGE_ON_WAKING)
         status.awake += 1
 
 
@@ -289,7 +259,7 @@ def count_up_to_now(lane: Record, now: int) -> None:
     if lane.is_congested:
         lane.done = min(elapsed / lane.queue_step, 1)
         lane.queue += (lane.next_queue - lane.queue) * lane.done
-        lane.queue_area += lane.queue * elapsed
+        lane.queue_area += lane.next_queue * elapsed
         lane.stalled_time += lane.stall * elapsed
         lane.marks += lane.mark_chance * lane.rate * elapsed
         lane.trims += lane.trimming * elapsed
@@ -309,7 +279,7 @@ def onward_wait(lane: Record) -> float:
 def leave_lanes(state: State, index: int) -> None:
     """Take a flow off its lanes, and count the bytes that it has sent. Its senders must be up to date."""
     flow, status = state.flows[index], state.status[0]
-    weigh(state, flow, 0.0, BYTES_SENT)
+    count_hop_bytes(state, flow, 0.0, BYTES_SENT)
     state.payload_sent[flow.account] += flow.payload * share_sent(state, flow, 0.0, True)
     for place in range(flow.hops):
         hop = state.hops[flow.first_hop + place]
@@ -337,10 +307,10 @@ def leave_lanes(state: State, index: int) -> None:
             state.free_pool[lane.far_switch] += lane.pooled
             lane.pooled = 0
             _empty(lane)
-        if matters and not lane.is_relieved:
-            lane.is_relieved, state.relieved[status.relieved] = True, hop.lane
-            status.relieved += 1
-    _free_block(state.blocks[HOPS], state.hops, flow.first_hop + 0, flow.hops + 0)
-    _free_block(state.blocks[TURNS], state.turns, flow.first_turn + 0, flow.turns + 0)
+        if matters and not lane.is_vacated:
+            lane.is_vacated, state.vacated[status.vacated] = True, hop.lane
+            status.vacated += 1
+    free_block(state.blocks[HOPS], state.hops, flow.first_hop + 0, flow.hops + 0)
+    free_block(state.blocks[TURNS], state.turns, flow.first_turn + 0, flow.turns + 0)
     status.hops -= flow.hops
     flow.is_on_lanes = False

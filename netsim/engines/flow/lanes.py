@@ -1,5 +1,7 @@
 """One step of a lane: how much it may send, how its queue moves, and what it marks and trims."""
 
+import math
+
 from netsim.engines.flow.flows import CHANNELS, count_up_to_now, onward_wait, wake_lane
 from netsim.engines.flow.state import STILL, State
 from netsim.engines.pools import NONE
@@ -155,22 +157,26 @@ def serve(state: State, lane: Record) -> None:
         wake_lane(state, lane)
     if state.settings[0].adapts:
         lane.backlog = (_link_queue(state, lane, False) + step * (arrivals - lane.capacity)) / lane.link_rate
-    if abs(lane.rate - rate_before) > STILL * lane.rate:
+    if abs(lane.rate - lane.announced_rate) > STILL * lane.rate:
         disturb_neighbours(state, lane)
 
 
 @inlined
 def _move_queue(state: State, lane: Record, arrivals: float, step: float) -> None:
-    settings, backlog = state.settings[0], lane.queue + arrivals * state.status[0].step
+    settings = state.settings[0]
     sendable = arrivals + lane.queue / step
     lane.rate = min(lane.capacity, sendable)
     queue = lane.queue + (arrivals - lane.rate) * step
-    lane.next_queue = min(queue, lane.queue_limit) if sendable > lane.capacity else 0.0
-    lane.wait, lane.trimming = lane.next_queue / lane.capacity, max(queue - lane.queue_limit, 0) / step
+    lane.next_queue = queue = queue if sendable > lane.capacity else 0.0
+    if lane.queue_limit < math.inf and queue:  # the virtual channels of a class share the limit
+        fitting = queue * min(lane.queue_limit / _link_queue(state, lane, True), 1)
+        lane.next_queue = max(fitting, queue - arrivals * step)  # only arrivals are trimmed
+    lane.wait, lane.trimming = lane.next_queue / lane.capacity, (queue - lane.next_queue) / step
     growth = lane.next_queue - lane.queue
     lane.imbalance = abs(growth) / (step * max(arrivals, lane.rate))
+    backlog = max(lane.queue + (arrivals - lane.trimming) * state.status[0].step, 1e-300)
     lane.sent_share, lane.kept_share = lane.rate / backlog, lane.next_queue / backlog
-    lane.trimmed_share = lane.trimming / backlog
+    lane.trimmed_share = lane.trimming / max(arrivals, 1e-300)
     if settings.mark_probability:
         behind = (_link_queue(state, lane, True) - growth / 2) / lane.width
         lane.mark_chance = mark_chance(state.switch_ports[lane.port], settings.mark_probability, behind)
@@ -188,6 +194,19 @@ def _link_queue(state: State, lane: Record, of_its_class: bool) -> float:
 
 
 @inlined
+def wait_of_acks(state: State, lane: Record) -> float:
+    """Return how long the ACKs of a lane's traffic wait on the link that runs the other way."""
+    wait, index = 0.0, lane.reverse + 0
+    while index != NONE:
+        other = state.lanes[index]
+        wait, index = (
+            max(wait, other.wait if _class_of(state, other) == _class_of(state, lane) else 0),
+            other.sibling + 0,
+        )
+    return wait
+
+
+@inlined
 def note_stall(state: State, lane: Record, is_held_back: bool) -> None:
     """Set the share of the time for which a lane waits for the buffer beyond, and how often PFC pauses it."""
     lane.stall = max(1 - link_load(state, lane.link + 0) / lane.link_rate, 0) if is_held_back else 0.0
@@ -202,14 +221,14 @@ def note_stall(state: State, lane: Record, is_held_back: bool) -> None:
 @inlined
 def disturb_neighbours(state: State, lane: Record) -> None:
     """Wake the flows that a change of a lane's rate may affect: those on its link, and those beside its ACKs."""
-    link = state.lanes[lane.link]
+    link, lane.announced_rate = state.lanes[lane.link], lane.rate
     if link.sibling == NONE and lane.reverse == NONE:
         return
     load = link_load(state, lane.link + 0)
     if link.sibling != NONE:
         _disturb(state, lane.link + 0, lane.key + 0, load > lane.link_rate * (1 + ROUNDING))
-    if lane.reverse != NONE and state.settings[0].ack_share * abs(load - link.announced_rate) > STILL * lane.link_rate:
-        link.announced_rate = load
+    if lane.reverse != NONE and state.settings[0].ack_share * abs(load - link.announced_load) > STILL * lane.link_rate:
+        link.announced_load = load
         _disturb(state, lane.reverse + 0, NONE, False)
 
 

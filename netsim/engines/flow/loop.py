@@ -3,18 +3,21 @@
 import numpy as np
 
 from netsim.engines.flow.control import end_control
-from netsim.engines.flow.flows import BYTES_PASSED, catch_up, free_flow, leave_lanes, wake, weigh
+from netsim.engines.flow.flows import BYTES_PASSED, catch_up, count_hop_bytes, free_flow, leave_lanes, wake
+from netsim.engines.flow.latencies import time_starting
 from netsim.engines.flow.outages import crosses_failed_link, hold, hold_lost_flows, sending_time
-from netsim.engines.flow.starting import count_down, route_starting, start_soon, time_starting, wake_starting
+from netsim.engines.flow.settling import ARRIVAL, schedule_arrival
+from netsim.engines.flow.starting import count_down, route_starting, start_soon, wake_starting
 from netsim.engines.flow.state import JUNCTION, State
 from netsim.engines.flow.steps import life_of, request_sweep
-from netsim.engines.flow.sweep import ARRIVAL, end_flow, prepare_sweep, schedule_arrival, sweep
+from netsim.engines.flow.sweep import end_flow, prepare_sweep, sweep
 from netsim.engines.pools import NONE, drop_first_event
 from netsim.network.meter import count_in_account, count_message
 from netsim.support.compiled import Record, inlined, kernel, not_inlined
 from netsim.support.references import by_reference
 from netsim.support.units import NEVER
 
+EVENTS_OF_A_FLOW = 3  # the most that it adds from one sweep to the next: to wake, to end its rest, and to arrive
 STEPPED, AT_LIMIT, PLAYERS_TURN = range(3)  # what `step` returns
 
 
@@ -93,7 +96,7 @@ def _next_event(state: State) -> int:
 def _start_and_sweep(state: State) -> None:
     status = state.status[0]
     prepare_sweep(state)
-    if not route_starting(state) or status.events + 3 * len(state.flows) > len(state.events):
+    if not route_starting(state) or status.events + EVENTS_OF_A_FLOW * len(state.flows) > len(state.events):
         status.free_capacity = 0
         return
     time_starting(state)
@@ -112,9 +115,9 @@ def _run_event(state: State) -> None:
         _start_again(state, flow)
     elif not (is_arrival or flow.is_plain):
         if flow.waking == flow.rests_until:
-            request_sweep(state, life_of(state, flow), flow.roughness)
+            request_sweep(state, life_of(state, flow), flow.error_allowance)
         wake(state, index)
-        status.next_sweep = min(status.next_sweep, max(int(flow.passed), status.clock))
+        status.next_sweep = min(status.next_sweep, max(int(flow.first_drain), status.clock))
     else:
         if not is_arrival:
             for sender in state.senders[flow.first_sender : flow.first_sender + flow.senders]:
@@ -122,7 +125,7 @@ def _run_event(state: State) -> None:
             schedule_arrival(state, index, float(status.clock))
         if flow.is_on_lanes:
             end_flow(state, index)
-            request_sweep(state, life_of(state, flow), flow.roughness)
+            request_sweep(state, life_of(state, flow), flow.error_allowance)
         if is_arrival:
             _arrive(state, index)
 
@@ -185,9 +188,7 @@ def restart_flows(given: State, now: int) -> None:
         if not flow.is_on_lanes or flow.is_fresh:  # a fresh flow is among those that start
             continue
         catch_up(state, flow)
-        for place in range(flow.senders):  # what is in queues goes back to its sender
-            sender, queued = state.senders[flow.first_sender + place], state.hops[flow.first_hop + place].delay
-            sender.left = min(sender.left + sender.progress * queued, sender.bytes - sender.booked)
+        _take_back_queued(state, flow)
         if len(state.controls):
             end_control(state, flow)
         if crosses_failed_link(state, flow):
@@ -196,6 +197,18 @@ def restart_flows(given: State, now: int) -> None:
             leave_lanes(state, index)
             _start_again(state, flow)
     state.status[0].next_sweep = now
+
+
+@inlined
+def _take_back_queued(state: State, flow: Record) -> None:
+    """Give the bytes that a flow has in queues back to its senders, by what each has sent."""
+    senders, queued, sent = state.senders[flow.first_sender : flow.first_sender + flow.senders], 0.0, 1e-300
+    for hop in state.hops[flow.first_hop : flow.first_hop + flow.hops]:
+        queued += hop.next_queue
+    for sender in senders:
+        sent += sender.bytes - sender.sent_before_reroute - sender.left
+    for sender in senders:
+        sender.left += min(queued / sent, 1) * (sender.bytes - sender.sent_before_reroute - sender.left)
 
 
 @kernel
@@ -233,7 +246,7 @@ def add_bytes_under_way(given: State, now: int, carried: np.ndarray, payload: np
     state = by_reference(given)
     for flow in state.flows:
         if flow.is_on_lanes:
-            weigh(state, flow, float(now - flow.updated), BYTES_PASSED)
+            count_hop_bytes(state, flow, float(now - flow.updated), BYTES_PASSED)
             size = delivered = 0.0
             for sender in state.senders[flow.first_sender : flow.first_sender + flow.senders]:
                 size += sender.bytes

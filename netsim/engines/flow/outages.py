@@ -1,6 +1,6 @@
 """Flows that meet a failed link. Such a flow loses packets, so it stops until its sender sends them again."""
 
-from netsim.engines.flow.flows import ALL_BYTES, leave_lanes, weigh
+from netsim.engines.flow.flows import ALL_BYTES, count_hop_bytes, leave_lanes
 from netsim.engines.flow.state import JUNCTION, State, new_stamp
 from netsim.engines.pools import push_event
 from netsim.network.transport.rules import timeout_after
@@ -11,7 +11,7 @@ from netsim.support.units import MAX_TIME
 @not_inlined
 def crosses_failed_link(state: State, flow: Record) -> bool:
     """Tell whether a flow sends on a link that is down."""
-    weigh(state, flow, 0.0, ALL_BYTES)
+    count_hop_bytes(state, flow, 0.0, ALL_BYTES)
     is_lost = False
     for hop in state.hops[flow.first_hop : flow.first_hop + flow.hops]:
         is_lost |= hop.lane != JUNCTION and hop.weight > 0 and state.lanes[hop.lane].is_down
@@ -56,10 +56,8 @@ def hold_lost_flows(state: State) -> None:
     starting = state.starting[: state.status[0].starting]
     for stream in starting:  # before any leaves its lanes, which would raise the others' shares
         flow = state.flows[state.progress[stream].flow]
-        flow.passed = sending_time(state, flow)
+        flow.drains_at = state.status[0].clock + sending_time(state, flow)
     for stream in starting:
         index = state.progress[stream].flow + 0
         if crosses_failed_link(state, state.flows[index]):
-            hold(state, index, state.flows[index].passed)
-        else:
-            state.flows[index].timeouts = 0
+            hold(state, index, state.flows[index].drains_at - state.status[0].clock)

@@ -1,6 +1,5 @@
 """The rates of the senders. A NIC shares its lane equally among its connections, and a ring or tree keeps one pace."""
 
-
 from netsim.engines.flow.flows import count_up_to_now, wake
 from netsim.engines.flow.lanes import ROUNDING, buffer_limit, disturb_neighbours, link_share, note_stall
 from netsim.engines.flow.state import STILL, State, new_stamp
@@ -24,10 +23,10 @@ def share_nics(state: State) -> None:
             flow, place = state.flows[state.awake[place]], place + 1
             for sender in state.senders[flow.first_sender : flow.first_sender + flow.senders]:
                 lane = state.lanes[sender.lane]
-                if lane.swept != stamp:
+                if lane.stamp != stamp:
                     before, has_siblings = lane.rate, state.lanes[lane.link].sibling != NONE
-                    _share_nic(state, lane, lane.swept < first_stamp)
-                    lane.swept = stamp
+                    _share_nic(state, lane, lane.stamp < first_stamp)
+                    lane.stamp = stamp
                     has_rivals |= has_siblings or state.senders[lane.first].next != NONE
                     has_changed |= has_siblings and abs(lane.rate - before) > _PACE_AMONG_QUEUES * lane.rate
         has_changed |= status.awake > awake
@@ -48,11 +47,11 @@ def share_nics(state: State) -> None:
 def _set_wanted(state: State, flow: Record) -> None:
     senders = state.senders[flow.first_sender : flow.first_sender + flow.senders]
     if flow.is_paced:
-        flow.share_left = 1e-30
+        share_left = 1e-30
         for sender in senders:
-            flow.share_left = max(flow.share_left, sender.left / sender.bytes)
+            share_left = max(share_left, sender.left / sender.bytes)
         for sender in senders:
-            sender.quota = max(sender.left / flow.share_left, 1e-30)
+            sender.quota = max(sender.left / share_left, 1e-30)
     for sender in senders:
         sender.wanted = min(sender.limit, flow.pace * sender.quota, sender.left / state.status[0].step)
 
@@ -69,7 +68,7 @@ def _share_nic(state: State, lane: Record, is_first_round: bool) -> None:
     if is_first_round:
         count_up_to_now(lane, state.status[0].clock)
         lane.is_moving = False
-    limit, capacity_before, rate_before = buffer_limit(state, lane), lane.capacity, lane.rate
+    limit, capacity_before = buffer_limit(state, lane), lane.capacity
     lane.arrivals, lane.limit, lane.queue_step = wanted, limit, step
     share = link_share(state, lane, True)
     lane.capacity = capacity = min(limit, share)
@@ -95,7 +94,7 @@ def _share_nic(state: State, lane: Record, is_first_round: bool) -> None:
                 continue
             wake(state, sender.flow + 0)
         sender.attainable, index = attainable, sender.next + 0
-    if abs(lane.rate - rate_before) > STILL * lane.rate:
+    if abs(lane.rate - lane.announced_rate) > STILL * lane.rate:
         disturb_neighbours(state, lane)
 
 
@@ -131,12 +130,12 @@ def _pace(state: State, flow: Record) -> float:
 @inlined
 def _set_rates(state: State, flow: Record, is_unsettled: bool) -> None:
     """Set the rates that enter a flow's first hops. If the rounds did not settle, none rises above its last round's."""
-    step, flow.unrest = state.status[0].step, 1.0 if flow.is_fresh else 0.0
-    flow.is_restless = is_unsettled and flow.is_paced
+    step, flow.rate_change = state.status[0].step, 1.0 if flow.is_fresh else 0.0
+    flow.needs_sweep = is_unsettled and flow.is_paced
     for place in range(flow.senders):
         sender = state.senders[flow.first_sender + place]
         rate = min(sender.attainable, flow.pace * sender.quota, sender.left / step)
         rate = min(rate, sender.wanted) if is_unsettled else rate
-        flow.unrest = max(flow.unrest, abs(rate - sender.rate) / max(rate, sender.rate, 1e-300))
+        flow.rate_change = max(flow.rate_change, abs(rate - sender.rate) / max(rate, sender.rate, 1e-300))
         sender.rate = state.hops[flow.first_hop + place].arrivals = rate
         sender.wanted = min(sender.limit, flow.pace * sender.quota, sender.left / step)

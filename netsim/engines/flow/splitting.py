@@ -64,4 +64,4 @@ def adapt(state: State, flow: Record, hop: Record, lately: float) -> None:
         turn.share, whole, moved = share, whole + share, moved + abs(share - turn.share)
     for turn in turns:
         turn.share /= whole
-    flow.is_queued, flow.unrest = True, max(flow.unrest, moved / 2)
+    flow.is_queued, flow.rate_change = True, max(flow.rate_change, moved / 2)

@@ -1,16 +1,17 @@
-"""The start of a flow: collect its streams, route them, and work out the time that latency adds."""
+"""The start of a flow: collect its streams, route them, and hand the flow to the sweep."""
 
 import math
 
+from netsim.engines.flow.blocks import has_block, take_block
 from netsim.engines.flow.control import begin_control
 from netsim.engines.flow.drafting import clear, draft_stream
-from netsim.engines.flow.flows import ALL_BYTES, has_block, put_on_lanes, take_block, wake, weigh
-from netsim.engines.flow.state import FLOWS, HOPS, JUNCTION, SENDERS, TURNS, State, new_stamp
-from netsim.engines.flow.steps import request_sweep, roughness_at
+from netsim.engines.flow.flows import put_on_lanes, wake
+from netsim.engines.flow.state import FLOWS, HOPS, SENDERS, TURNS, State
+from netsim.engines.flow.steps import error_allowance_at, request_sweep
 from netsim.engines.pools import NONE
 from netsim.network.schedule import MAX_FOLLOWED, NO_STREAM
 from netsim.network.streams import NO_BUNDLE, gate_counter
-from netsim.support.compiled import Record, inlined, not_inlined
+from netsim.support.compiled import inlined, not_inlined
 
 
 @not_inlined
@@ -37,7 +38,7 @@ def start_soon(state: State, first: int) -> None:
     size = stream.total_bytes + 0.0 if stream.bundle == NO_BUNDLE else state.bundles[stream.bundle].largest
     link = state.link_of_port[stream.src]
     life = size / state.lanes[link].link_rate
-    request_sweep(state, life, roughness_at(state, link, stream.account + 0, life))
+    request_sweep(state, life, error_allowance_at(state, link, stream.account + 0, life))
 
 
 @inlined
@@ -90,7 +91,7 @@ def _route(state: State, first: int) -> bool:
         senders += hop.level == 0
     fits = has_block(blocks[HOPS], state.hops, len(hops)) & has_block(blocks[TURNS], state.turns, len(turns))
     fits &= has_block(blocks[SENDERS], state.senders, senders) & has_block(blocks[FLOWS], state.flows, 1)
-    state.status[0].wanted_lanes = state.status[0].lanes + (len(hops) if state.settings[0].has_lanes else 0)
+    state.status[0].wanted_lanes = state.status[0].lanes + (len(hops) if state.settings[0].has_several_lanes else 0)
     if not fits or state.status[0].wanted_lanes > len(state.lanes):
         return False
     is_new = not progress.has_flow
@@ -121,124 +122,6 @@ def _begin_flow(state: State, index: int, first: int) -> None:
 
 
 @inlined
-def time_starting(state: State) -> None:
-    """Work out the latencies of the flows that have been routed, a launch at a time."""
-    starting, first = state.starting[: state.status[0].starting], 0
-    for end in range(1, len(starting) + 1):
-        if end == len(starting) or state.streams[starting[end]].launch != state.streams[starting[first]].launch:
-            # A collective's channels move in step, so each is timed with the others' load.
-            stamp = new_stamp(state)
-            for stream in starting[first:end]:
-                _add_load(state, state.flows[state.progress[stream].flow], stamp)
-            for stream in starting[first:end]:
-                _time_flow(state, state.flows[state.progress[stream].flow])
-            first = end
-
-
-@inlined
-def _add_load(state: State, flow: Record, stamp: int) -> None:
-    if not flow.is_paced:
-        return
-    weigh(state, flow, 0.0, ALL_BYTES)
-    flow.wait = size = 0.0
-    for hop in state.hops[flow.first_hop : flow.first_hop + flow.hops]:
-        if hop.lane != JUNCTION:
-            lane = state.lanes[hop.lane]
-            lane.load, lane.swept = hop.weight + (lane.load if lane.swept == stamp else 0), stamp
-            flow.wait, size = flow.wait + hop.weight * lane.wait, size + (0 if hop.level else hop.weight)
-    flow.wait /= size
-
-
-@inlined
-def _time_paths(state: State, flow: Record) -> None:
-    """Set each hop's `tail` to the latency from there on, and its `weight` to the time on its slowest link."""
-    stream, settings = state.streams[flow.stream], state.settings[0]
-    packet = min(stream.bytes // stream.parts + state.headers[stream.src], settings.wire_size)
-    for index in range(flow.first_hop + flow.hops - 1, flow.first_hop - 1, -1):
-        hop, latency, slowest = state.hops[index], 0.0, 0.0
-        for turn in state.turns[hop.first_turn : hop.first_turn + hop.turns]:
-            if turn.share > 0:
-                latency, slowest = max(latency, state.hops[turn.next].tail), max(slowest, state.hops[turn.next].weight)
-        if hop.lane != JUNCTION:
-            lane = state.lanes[hop.lane]
-            latency += lane.latency + packet * lane.storing
-            # Detours relieve the links between switches.
-            if flow.is_paced and not (state.routes.may_detour and hop.level and hop.turns):
-                rate = min(lane.link_rate, lane.buffer / max(lane.round_trip, 1e-300))
-                slowest = max(slowest, (lane.load if flow.is_ring else hop.weight) / rate)
-        hop.tail, hop.weight = latency, slowest
-
-
-@inlined
-def _time_flow(state: State, flow: Record) -> None:
-    """Set a flow's `tail`, `steps` and `ideal`."""
-    _time_paths(state, flow)
-    stream = flow.stream + 0
-    while stream != NONE:
-        state.progress[stream].latency = state.progress[stream].sending = 0
-        stream = state.progress[stream].next + 0
-    flow.ideal = 0
-    for place in range(flow.senders):
-        sender, hop = state.senders[flow.first_sender + place], state.hops[flow.first_hop + place]
-        lane, sender.latency, sender.sending = state.lanes[sender.lane], hop.tail, hop.weight
-        flow.ideal = max(flow.ideal, sender.left * lane.connections / sender.connections / lane.link_rate)
-        if sender.messages or flow.is_bundle:
-            progress = state.progress[flow.stream if flow.is_bundle else sender.stream]
-            is_acknowledged = state.settings[0].completes_on_ack and state.has_transport[lane.port]
-            progress.latency = max(progress.latency, hop.tail * (2 if is_acknowledged else 1))
-            progress.sending += hop.weight
-    if flow.is_ring:
-        _time_ring(state, flow)
-    else:
-        _time_pipeline(state, flow)
-    flow.ideal, flow.roughness = flow.ideal + flow.tail, math.inf
-    for sender in state.senders[flow.first_sender : flow.first_sender + flow.senders]:
-        link = state.lanes[sender.lane].link + 0
-        flow.roughness = min(flow.roughness, roughness_at(state, link, flow.account, flow.ideal))
-
-
-@inlined
-def _time_ring(state: State, flow: Record) -> None:
-    members, latency, stream = 0, 0.0, flow.stream + 0
-    while stream != NONE:
-        members, latency = members + 1, latency + state.progress[stream].latency
-        stream = state.progress[stream].next + 0
-    flow.tail, flow.steps = latency / members, state.streams[flow.stream].count
-    flow.ideal += (flow.steps - 1) * (flow.tail + flow.wait)
-
-
-@inlined
-def _time_pipeline(state: State, flow: Record) -> None:
-    """Time a pipeline, whose last chunk must pass along the longest chain of streams. A message is a chain of one."""
-    queue, queued, stream = state.chain, 0, flow.stream + 0
-    while stream != NONE:
-        progress = state.progress[stream]
-        progress.unmet, progress.reached, progress.depth = 0, 0, 1
-        for leader in state.streams[stream].follows:
-            progress.unmet += leader != NO_STREAM
-        if not progress.unmet:
-            queue[queued] = stream
-            queued += 1
-        stream = progress.next + 0
-    longest, slowest, position, flow.steps = 0.0, 0.0, 0, 1
-    while position < queued:
-        stream = queue[position]
-        own, position = state.progress[stream], position + 1
-        sending = own.sending / state.streams[stream].count
-        arrival = own.reached + sending + own.latency
-        longest, slowest, flow.steps = max(longest, arrival), max(slowest, sending), max(flow.steps, own.depth)
-        for follower in state.streams[stream].leads:
-            if follower != NO_STREAM:
-                progress = state.progress[follower]
-                progress.reached, progress.unmet = max(progress.reached, arrival), progress.unmet - 1
-                progress.depth = max(progress.depth, own.depth + 1)
-                if not progress.unmet:
-                    queue[queued] = follower
-                    queued += 1
-    flow.tail = longest - slowest
-
-
-@inlined
 def wake_starting(state: State) -> None:
     """Hand the flows that have been routed and timed to the sweep."""
     status = state.status[0]
@@ -248,5 +131,5 @@ def wake_starting(state: State) -> None:
             if len(state.controls):
                 begin_control(state, state.flows[index])
             wake(state, index)
-            state.flows[index].unrest = 1
+            state.flows[index].rate_change, state.flows[index].timeouts = 1, 0
     status.starting = status.routed = 0

@@ -32,7 +32,7 @@ LANE = record_type(
     next_queue="f8",  # the bytes that will wait after this step
     capacity="f8",  # the most that it may send now
     link_rate="f8",
-    swept="i8",  # the stamp of the last pass that visited it
+    stamp="i8",  # of the last pass that visited it
     updated="i8",
     first="i4",  # the first of its hops or, at a NIC, of its senders
     link="i4",
@@ -42,7 +42,7 @@ LANE = record_type(
     is_down="?",
     is_congested="?",  # it has a queue or, at a NIC, the buffer beyond holds it back
     is_moving="?",  # it has not settled
-    is_relieved="?",  # it is in `State.relieved`
+    is_vacated="?",  # it is in `State.vacated`
     has_sleepers="?",
     pauses_upstream="?",  # PFC stands in for credits
     reverse="i4",  # the link that runs the other way, if it sends ACKs over this one
@@ -60,12 +60,13 @@ LANE = record_type(
     imbalance="f8",  # how fast its queue changes, as a share of its traffic
     sent_share="f8",  # of a hop's backlog, what is sent in a picosecond
     kept_share="f8",  # of a hop's backlog, what is still queued after the step
-    trimmed_share="f8",  # of a hop's backlog, what is trimmed in a picosecond
+    trimmed_share="f8",  # of what arrives
     mark_chance="f8",
     limit="f8",  # the most that the buffer at its far end lets it send
     backlog="f8",  # of its link, as adaptive routing expects it shortly
     announced_wait="f8",  # when its sleeping flows were last woken
-    announced_rate="f8",  # of its link, when the flows that share a link with its ACKs were last woken
+    announced_rate="f8",  # when the flows on its link's other lanes were last woken
+    announced_load="f8",  # of its link, when the flows that share a link with its ACKs were last woken
     busy_time="i8",  # of the first lane at a NIC: the time for which the NIC had flows that have now left
     busy_until="i8",
     # Fixed.
@@ -94,7 +95,7 @@ HOP = record_type(
     arrivals="f8",
     rate="f8",
     weight="f8",  # scratch: the bytes that cross it
-    tail="f8",  # when the flow's last byte reaches it, or infinity if that is not yet known
+    tail="f8",  # scratch: when the flow's last byte reaches it, or infinity if that is not yet known
     tail_position="f8",  # the lane's `departed` at which that byte leaves, or infinity
     onward="f8",  # its part of the lane's `onward`
     queue="f4",
@@ -128,7 +129,7 @@ TURN = record_type(
 SENDER = record_type(
     bytes="f8",  # on the wire
     left="f8",  # at the flow's time `updated`
-    booked="f8",  # the bytes that were sent by routes which a fault has since changed
+    sent_before_reroute="f8",  # the bytes that were sent by routes which a fault has since changed
     quota="f8",  # of a paced flow: the bytes that it would have, if all had the same share left
     connections="f8",
     limit="f8",  # the most that congestion control allows
@@ -165,6 +166,7 @@ CONTROL = record_type(
     batches=(MARK_BATCH, MARK_BATCHES),
     first_batch="i4",
     batch_count="i4",
+    is_filling="?",  # its window will hold it back, but does not yet
     is_active="?",
 )
 FLOW = record_type(
@@ -185,7 +187,7 @@ FLOW = record_type(
     is_fresh="?",  # it has no rate yet
     is_queued="?",  # it met a congested lane in its last sweep
     was_queued="?",  # in the sweep before
-    is_restless="?",  # it must be swept again
+    needs_sweep="?",  # it must be swept again
     is_on_lanes="?",
     is_held="?",  # it has lost packets on a failed link, and waits for a timeout (outages.py)
     is_draining="?",  # some sender has drained
@@ -199,14 +201,14 @@ FLOW = record_type(
     control_time="i8",
     timeouts="i8",  # in a row
     pace="f8",  # of a paced flow: the share of its bytes that it sends in a picosecond
-    share_left="f8",
     wait="f8",  # the mean over its senders of the waits on their paths
     tail="f8",  # the time from when its last byte leaves until that byte arrives, without waits
     ideal="f8",  # about how long it would take without queues
-    roughness="f8",  # how many times the usual error it may have (steps.py)
+    error_allowance="f8",  # how many times the usual error it may have (steps.py)
     waking="i8",  # the time of its present event
-    rests_until="i8",  # before this time it is not woken
-    unrest="f8",  # the largest relative change of its last sweep
+    rests_until="i8",  # it rests until then: it sleeps, and a change of its lanes does not wake it
+    rate_change="f8",  # the largest relative change of its last sweep
+    first_drain="f8",  # while it sleeps: when its first sender drains
     drains_at="f8",  # when its last sender would drain at its present speed
     passed="f8",  # when its last byte has left every queue
     payload="f8",
@@ -294,7 +296,7 @@ STATUS = record_type(
     starting="i8",  # the flows in `State.starting`
     routed="i8",  # how many of those flows have been routed
     awake="i8",  # the flows in `State.awake`
-    relieved="i8",  # the lanes in `State.relieved`
+    vacated="i8",  # the lanes in `State.vacated`
     lanes="i8",  # in use
     wanted_lanes="i8",
     hops="i8",  # in use
@@ -335,7 +337,7 @@ SETTINGS = record_type(
     deepest_backlog="f8",  # that the routing can tell from deeper ones
     levels_of_two_channels="i8",
     exit_level="i8",
-    has_lanes="?",  # a link may have several
+    has_several_lanes="?",  # a link may have several
     queues="i8",  # of each class
     mapping="i8",  # an index into MAPPINGS
     # The transport.
@@ -364,6 +366,7 @@ class State(NamedTuple):
     settings: Records
     classes: Records
     payload_sent: np.ndarray  # by account, of the flows that have left their lanes
+    job_starts: np.ndarray
     is_program: np.ndarray  # by account
     status: Records
     outage: Records
@@ -399,7 +402,7 @@ class State(NamedTuple):
     bundle_turns: Records
     starting: np.ndarray  # the first streams of the flows that are not yet on their lanes
     awake: np.ndarray  # the flows that sweeps visit
-    relieved: np.ndarray  # the lanes that a flow has left since the last sweep
+    vacated: np.ndarray  # the lanes that a flow has left since the last sweep
     # Scratch.
     draft: Draft
     chain: np.ndarray  # as long as `streams`

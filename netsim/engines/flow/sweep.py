@@ -6,19 +6,17 @@ have settled goes to sleep, and costs nothing until it drains or one of its lane
 
 import math
 
-from netsim.engines.flow.control import control_rates, end_control, is_controlling
+from netsim.engines.flow.control import control_rates, end_control
 from netsim.engines.flow.flows import catch_up, free_flow, leave_lanes, pop_level, push_level, wake_lane
-from netsim.engines.flow.lanes import ROUNDING, disturb_neighbours, serve
+from netsim.engines.flow.lanes import disturb_neighbours, serve, wait_of_acks
 from netsim.engines.flow.senders import share_nics
+from netsim.engines.flow.settling import settle
 from netsim.engines.flow.splitting import adapt
-from netsim.engines.flow.state import JUNCTION, STILL, State, new_stamp
-from netsim.engines.flow.steps import choose_step, longest_delay, own_step, schedule_next_sweep
-from netsim.engines.pools import NONE, push_event
+from netsim.engines.flow.state import BY_RATE, JUNCTION, State, new_stamp
+from netsim.engines.flow.steps import choose_step, schedule_next_sweep
+from netsim.engines.pools import NONE
 from netsim.support.compiled import Record, inlined
-from netsim.support.units import MAX_TIME, NEVER
-
-ARRIVAL = -1  # the `order` of an arrival event; any other event has its flow's version there
-_STEPS_IN_A_REST = 3  # the fewest
+from netsim.support.units import NEVER
 
 
 @inlined
@@ -40,13 +38,13 @@ def prepare_sweep(state: State) -> None:
             status.awake += 1
         elif flow.is_over:
             free_flow(state, index)
-    for index in state.relieved[: status.relieved]:
+    for index in state.vacated[: status.vacated]:
         lane = state.lanes[index]
-        lane.is_relieved = False
+        lane.is_vacated = False
         if lane.is_nic or lane.is_congested:
             wake_lane(state, lane)
         disturb_neighbours(state, lane)
-    status.relieved = 0
+    status.vacated = 0
 
 
 @inlined
@@ -77,7 +75,9 @@ def sweep(state: State) -> None:
     kept = 0
     for place in range(status.awake):
         index = state.awake[place]
-        if place >= swept or not _settle(state, index):
+        if place < swept and (state.flows[index].is_queued or state.flows[index].was_queued):
+            _feed_back(state, state.flows[index])
+        if place >= swept or not settle(state, index):
             state.awake[kept], kept = index, kept + 1
     status.awake = kept
     if kept:
@@ -121,20 +121,23 @@ def _list_at_level(state: State, index: int, level: int) -> None:
 def _pass_on(state: State, flow: Record, hop: Record, stamp: int) -> None:
     """Send a hop's share of what its lane sends on to the next hops."""
     rate = max(hop.arrivals, 0)
-    is_unused = not (rate or hop.rate or hop.next_queue or hop.queue or hop.is_choice) and hop.level > 0
-    if is_unused and (hop.lane == JUNCTION or not state.lanes[hop.lane].is_congested):
-        hop.wait = hop.marks = hop.trims = hop.surplus = hop.loss = 0
-        return
     hop.wait = hop.marks = hop.trims = hop.surplus = hop.loss = 0
+    is_unused = not (rate or hop.rate or hop.next_queue or hop.queue or hop.is_choice) and hop.level > 0
+    if is_unused and (
+        hop.lane == JUNCTION or not (state.lanes[hop.lane].is_congested or state.lanes[hop.lane].is_moving)
+    ):
+        return
     if hop.lane != JUNCTION:
         lane = state.lanes[hop.lane]
-        if hop.level and lane.swept != stamp:
-            lane.swept = stamp
+        if hop.level and lane.stamp != stamp:
+            lane.stamp = stamp
             serve(state, lane)
         flow.is_queued |= lane.is_congested
         if hop.level and lane.is_congested:
             rate = _share_queue(state, hop, lane, rate)
-            flow.unrest = max(flow.unrest, lane.imbalance)
+            if flow.is_fresh and state.settings[0].control >= BY_RATE:
+                hop.wait = lane.queue / lane.capacity  # its first packet waits only for the queue that it finds
+            flow.rate_change = max(flow.rate_change, lane.imbalance)
         else:
             hop.queue = hop.next_queue = 0
         lane.outflow += rate - hop.rate
@@ -155,12 +158,13 @@ def _share_queue(state: State, hop: Record, lane: Record, arrivals: float) -> fl
     """Return a hop's rate on a congested lane, which treats all bytes alike."""
     step = state.status[0].step
     queue = hop.queue + (hop.next_queue - hop.queue) * lane.done
-    backlog = queue + arrivals * step
-    rate, kept, trims = backlog * lane.sent_share, backlog * lane.kept_share, backlog * lane.trimmed_share
+    trims = arrivals * lane.trimmed_share
+    backlog = queue + (arrivals - trims) * step
+    rate, kept = backlog * lane.sent_share, backlog * lane.kept_share
     if hop.tail_position < math.inf:
         # The flow has ended here, and what it has left is ahead of all later arrivals.
         leaving = backlog * min(lane.rate * step / max(hop.tail_position - lane.departed, 1e-300), 1)
-        rate, trims = max(rate, leaving / step), 0.0
+        rate = max(rate, leaving / step)
         kept = max(backlog - rate * step, 0)
     hop.queue, hop.next_queue, hop.wait = queue, kept, lane.wait
     hop.marks, hop.trims, hop.surplus = rate * lane.mark_chance, trims, arrivals - rate
@@ -196,8 +200,8 @@ def _feed_back(state: State, flow: Record) -> None:
                 surplus = max(surplus, part * following.surplus / turn.share)
             else:
                 loss, surplus = loss + part * following.loss, surplus + part * following.surplus
-        if acks_queue and hop.lane != JUNCTION and state.lanes[hop.lane].reverse != NONE:
-            reply_delay += state.lanes[state.lanes[hop.lane].reverse].wait
+        if acks_queue and hop.lane != JUNCTION:
+            reply_delay += wait_of_acks(state, state.lanes[hop.lane])
         hop.delay, hop.reply_delay = hop.wait + delay, reply_delay
         hop.marks, hop.trims = hop.marks + marks, hop.trims + trims
         hop.surplus, hop.loss = hop.surplus + surplus, hop.loss + loss
@@ -206,133 +210,3 @@ def _feed_back(state: State, flow: Record) -> None:
         elif wait or hop.onward:
             before, hop.onward = hop.onward, hop.rate * wait
             state.lanes[hop.lane].onward += hop.onward - before
-
-
-@inlined
-def _settle(state: State, index: int) -> bool:
-    """Work out a swept flow's progress. Schedule its arrival if it ends, or else put it to sleep if it has settled."""
-    flow, status = state.flows[index], state.status[0]
-    if flow.is_queued or flow.was_queued:
-        _feed_back(state, flow)
-    _set_progress(state, flow)
-    flow.is_fresh, flow.swept = False, status.clock
-    if flow.is_ending:
-        return False
-    if flow.is_draining and _follow_tail(state, flow):
-        schedule_arrival(state, index, flow.passed + (0 if flow.is_ring else (flow.steps - 1) * flow.wait))
-        return False
-    is_restless = flow.is_restless or (flow.is_queued and flow.unrest > STILL) or is_controlling(state, flow)
-    # Among a program's flows, one that could take far longer steps than the others rests for a step of its own.
-    rest = own_step(state, flow) if status.may_rest and flow.is_queued else 0.0
-    rest = rest if rest > _STEPS_IN_A_REST * status.step else 0.0
-    return (rest > 0 or not is_restless) and _fall_asleep(state, index, is_restless, rest)
-
-
-@inlined
-def _set_progress(state: State, flow: Record) -> None:
-    """Set each sender's `progress`: its rate, less what is trimmed or what a long step could not keep in queues."""
-    status, senders = state.status[0], state.senders[flow.first_sender : flow.first_sender + flow.senders]
-    wait = messages = 0.0
-    for place in range(flow.senders):
-        sender, hop = senders[place], state.hops[flow.first_hop + place]
-        line_rate = state.lanes[sender.lane].link_rate
-        sender.progress = min(max(sender.rate - hop.loss, 0), line_rate)
-        sender.steady = min(max(sender.rate - hop.surplus, 0), line_rate)
-        if sender.drained > status.clock and not flow.is_ending:
-            sender.drained = math.inf  # the step in which it was to drain has been cut short
-        wait, messages = wait + sender.messages * hop.delay, messages + sender.messages
-        flow.unrest = max(flow.unrest, abs(hop.surplus) / max(sender.rate, sender.steady, 1e-12))
-        if sender.left == 0 and not flow.is_ending:
-            sender.lost += hop.trims * status.control_step
-            if sender.lost > state.settings[0].wire_size:
-                sender.left, sender.lost, sender.drained, sender.progress = sender.lost, 0, math.inf, 0
-    flow.wait, flow.drains_at = wait / max(messages, 1), -math.inf
-    for sender in senders:
-        if sender.drained == math.inf:
-            speed = min(sender.attainable, flow.pace * sender.quota) * sender.progress / max(sender.rate, 1e-300)
-            speed = min(speed, state.lanes[sender.lane].link_rate)
-            drained = flow.updated + (sender.left / max(speed, 1e-300) if sender.left else 0.0)
-            flow.drains_at = max(flow.drains_at, drained)
-            if drained <= status.clock + status.step * (1 + ROUNDING):
-                sender.drained, flow.is_draining = drained, True
-
-
-@inlined
-def _follow_tail(state: State, flow: Record) -> bool:
-    """Move the last bytes of the senders that have drained through the queues. Returns whether all have passed."""
-    status, hops = state.status[0], state.hops[flow.first_hop : flow.first_hop + flow.hops]
-    for place in range(flow.hops):
-        hops[place].tail = state.senders[flow.first_sender + place].drained if place < flow.senders else -math.inf
-    # The last byte is not in a queue that holds less than half a packet of the flow, or little of a very short one.
-    flow.passed, least = 0, min(state.settings[0].wire_size / 2, flow.payload / flow.senders / 100)
-    for hop in hops:
-        time = hop.tail
-        if time == math.inf:
-            hop.tail_position = math.inf
-        elif hop.level and hop.lane != JUNCTION:
-            time = _time_to_leave(status, hop, state.lanes[hop.lane], max(hop.queue, hop.next_queue) >= least)
-        flow.passed = max(flow.passed, time)
-        for turn in state.turns[hop.first_turn : hop.first_turn + hop.turns]:
-            state.hops[turn.next].tail = max(state.hops[turn.next].tail, time)
-    return flow.passed < math.inf
-
-
-@inlined
-def _time_to_leave(status: Record, hop: Record, lane: Record, is_in_queue: bool) -> float:
-    """Return when a flow's last byte leaves a lane that it has reached, or infinity if that is after this step."""
-    time = hop.tail
-    if hop.tail_position == math.inf:
-        ahead = max(lane.queue, lane.next_queue) if lane.is_congested and is_in_queue else 0.0
-        hop.tail_position = lane.departed + ahead + lane.capacity * (time - status.clock) if ahead else -math.inf
-    elif not lane.is_congested:
-        hop.tail_position = -math.inf
-    if hop.tail_position > -math.inf:
-        time = max(time, status.clock + (hop.tail_position - lane.departed) / lane.capacity)
-        if time > status.clock + status.step:
-            return math.inf
-        hop.tail_position = -math.inf
-    return time
-
-
-@inlined
-def schedule_arrival(state: State, index: int, passed: float) -> None:
-    """Schedule the arrival of a flow whose last byte has left all queues at this time."""
-    flow = state.flows[index]
-    time = max(round(min(passed, MAX_TIME + 1.0)), flow.started + 1) + round(flow.tail)
-    flow.is_ending, flow.version = True, 0
-    push_event(state, max(time, state.status[0].clock), ARRIVAL, index, flow.stream + 0)
-
-
-@inlined
-def _fall_asleep(state: State, index: int, is_restless: bool, rest: float) -> bool:
-    """Put a flow to sleep, unless a lane of it is moving or a sender will soon drain. Returns whether it sleeps."""
-    flow, status = state.flows[index], state.status[0]
-    senders = state.senders[flow.first_sender : flow.first_sender + flow.senders]
-    first, last = math.inf, 0.0
-    for sender in senders:
-        if sender.left > 0:
-            drained = flow.updated + min(sender.left / max(sender.steady, 1e-300), MAX_TIME + 1.0)
-            first, last = min(first, drained), max(last, drained)
-    flow.is_plain = not flow.is_queued and last - first <= 1 + ROUNDING * (last - flow.started)
-    # A flow that is not plain needs a sweep as it drains. It wakes early, so that a sweep for others will do.
-    waking = last if flow.is_plain else first - longest_delay(first - flow.started, flow.roughness)
-    if first == math.inf or min(first, waking) <= status.clock + status.step * (1 + ROUNDING):
-        return False
-    hops = state.hops[flow.first_hop : flow.first_hop + flow.hops]
-    for hop in hops:
-        is_restless |= hop.lane != JUNCTION and state.lanes[hop.lane].is_moving
-    if is_restless and not rest:
-        return False
-    flow.rests_until = round(min(status.clock + rest, waking))
-    flow.waking, flow.is_plain = flow.rests_until if is_restless else round(waking), flow.is_plain and not is_restless
-    for hop in hops:
-        hop.queue = hop.next_queue
-        if hop.lane != JUNCTION:
-            state.lanes[hop.lane].has_sleepers = True
-    for sender in senders:
-        sender.progress = sender.steady
-        sender.wanted = min(sender.limit, flow.pace * sender.quota, state.lanes[sender.lane].link_rate * 2)
-        sender.wanted = sender.wanted if sender.left > 0 else 0.0
-    flow.is_awake, flow.version, flow.passed, flow.drains_at = False, new_stamp(state), first, last
-    push_event(state, flow.waking, flow.version, index, 0)
-    return True

@@ -18,6 +18,7 @@ _QUICK_PACKETS = 5_000_000  # a few seconds' work
 _PACKETS_OF_A_CALL, _PACKETS_OF_A_RECORD = 5000, 100
 # Rough CPU seconds: of a packet on each engine that has packets, and on `flow` of a rank's call and of a pair of ranks.
 _PACKET_S, _PACKET_IN_PYTHON_S, _CALL_S, _PAIR_S = 1e-6, 3e-4, 1e-5, 5e-8
+_CALLS_IN_A_MESSAGE = 30  # a message outside a program is simulated more finely, and costs as much as so many calls
 _PACKETS_IN_A_MESSAGE = 250  # of a workload that cannot count its calls
 
 
@@ -37,6 +38,7 @@ def effort_of(spec: RunSpec, workload: Workload) -> Effort:
         workload.call_counts,
     )
     on_flow = packets / _PACKETS_IN_A_MESSAGE if calls == math.inf else calls
+    on_flow *= 1 if widest else _CALLS_IN_A_MESSAGE
     if names_function(spec.transport.congestion_control or ""):
         calls = math.inf  # nothing is skipped while a user's own acts
     records = max(widest**2, workload.fewest_packets)
