@@ -8,9 +8,9 @@ The source gives each node's group and leaf, but not the links between switches.
 each with a link of 200 Gb/s to each leaf and to each other group. The fabric goes to netsim as a file, and every
 setting of the network is the default.
 
-Usage: python benchmarks/leonardo.py SLOWDOWNS NODES [--json] [--shrink N]
+Usage: python benchmarks/leonardo.py SLOWDOWNS NODES [--json] [--shrink N] [--engine NAME]
 
-The large all-to-alls are divided by N, by default 8, since they would take most of an hour at full size.
+The large all-to-alls are divided by N, by default 8, since they would take `packet` most of an hour at full size.
 """
 
 import csv
@@ -61,12 +61,13 @@ def main():
     parser = command_line(__doc__)
     parser.add_argument("nodes", type=Path)
     parser.add_argument("--shrink", type=int, default=8)
+    parser.add_argument("--engine", default="auto")
     arguments = parser.parse_args()
     rows, nodes, records = read_rows(arguments.table), read_rows(arguments.nodes), []
     with tempfile.TemporaryDirectory() as folder:
         for index, row in enumerate(rows):
             experiment = experiment_of(row, nodes, arguments.shrink, Path(folder, f"fabric{index}.csv"))
-            records += netsim.run(experiment, quiet=True).records()
+            records += netsim.run(experiment | {"engine": arguments.engine}, quiet=True).records()
     if arguments.json:
         return print_json("slowdown", [record.get("victim_slowdown") for record in records])
     print("| Placement | Victim | Size | Aggressor | Engine | Measured | netsim | Error |\n" + "|---" * 8 + "|")

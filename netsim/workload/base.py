@@ -65,6 +65,7 @@ class CallCounts(NamedTuple):
 
     calls: float = math.inf  # sends and collectives, over all ranks; infinite if unknown
     widest: int = 0  # ranks in the largest collective
+    messages: float = 0  # the sends among the calls that are not part of a program
 
 
 class Workload(ABC):
@@ -86,7 +87,7 @@ class Workload(ABC):
 
     @property
     def call_counts(self) -> CallCounts:
-        """The number and width of the workload's calls, which decide how long `hybrid` takes."""
+        """The number and width of the workload's calls, which decide how long `flow` and `hybrid` take."""
         return CallCounts()
 
     @abstractmethod

@@ -104,7 +104,7 @@ class Messages(Workload):
 
     @property
     def call_counts(self) -> CallCounts:
-        return CallCounts(len(self.table))
+        return CallCounts(len(self.table), messages=len(self.table))
 
     def as_program(self) -> Program:
         ranks, rank_of = len(self.places), {place: rank for rank, place in enumerate(self.places.tolist())}

@@ -56,6 +56,14 @@ def test_background_traffic_counts_for_as_long_as_the_run_lasts(start, engine):
     assert plan.runs[0].spec.engine == engine
 
 
+def test_a_long_run_of_short_messages_stays_on_packet():
+    background = {"kind": "synthetic", "load": 0.5, "message_size": "128KiB"}
+    jobs = [ALL_REDUCE | {"size": "1MB", "ranks": 8, "start": "100ms"}, background]
+    assert (
+        make_plan({"topology": switch(64), "workload": {"kind": "jobs", "jobs": jobs}}).runs[0].spec.engine == "packet"
+    )
+
+
 def test_the_rough_time_grows_with_the_bytes_on_packet_but_not_on_flow():
     packet, flow = (
         [each.rough_seconds for each in plan_for(["1GB", "10GB"], engine=name).runs] for name in ("packet", "flow")

@@ -28,22 +28,23 @@ class Effort(NamedTuple):
     packets: float
     on_hybrid: float  # the packets that would take as long as the run takes on `hybrid`
     ranks_in_all_pairs: int
-    calls: float = 0  # sends and collectives, over all ranks
+    calls: float = 0  # the sends and collectives of a program that would take `flow` as long as the run
+    messages: float = 0
 
 
 def effort_of(spec: RunSpec, workload: Workload) -> Effort:
     """Estimate a run's effort. What `hybrid` will look up cannot be known beforehand, and is not allowed for."""
-    packets, (calls, widest) = (
+    packets, (calls, widest, messages) = (
         max(workload.rough_bytes / spec.packet_size, workload.fewest_packets),
         workload.call_counts,
     )
     on_flow = packets / _PACKETS_IN_A_MESSAGE if calls == math.inf else calls
-    on_flow *= 1 if widest else _CALLS_IN_A_MESSAGE
+    on_flow += _CALLS_IN_A_MESSAGE * messages
     if names_function(spec.transport.congestion_control or ""):
         calls = math.inf  # nothing is skipped while a user's own acts
     records = max(widest**2, workload.fewest_packets)
     on_hybrid = max(min(packets, _PACKETS_OF_A_CALL * calls), _PACKETS_OF_A_RECORD * records)
-    return Effort(packets, on_hybrid, workload.ranks_in_all_pairs, on_flow)
+    return Effort(packets, on_hybrid, workload.ranks_in_all_pairs, on_flow, messages)
 
 
 def choose_engine(specs: list[RunSpec], efforts: list[Effort]) -> tuple[list[RunSpec], str | None]:
@@ -59,6 +60,8 @@ def choose_engine(specs: list[RunSpec], efforts: list[Effort]) -> tuple[list[Run
         engine, reason = "packet", f"only it can simulate {parts}"
     elif most <= _QUICK_PACKETS:
         engine, reason = "packet", size
+    elif "flow" in able and all(_has_short_messages(each) or each.packets <= _QUICK_PACKETS for _, each in undecided):
+        engine, reason = "packet", f"{size}, in messages so short that `flow` would be no quicker"
     elif "flow" in able:
         engine, reason = "flow", f"{size}, which is slow on `packet`"
     else:
@@ -67,11 +70,20 @@ def choose_engine(specs: list[RunSpec], efforts: list[Effort]) -> tuple[list[Run
     return chosen, f"engine: {engine}, since {reason}"
 
 
+def _has_short_messages(effort: Effort) -> bool:
+    """Tell whether a run's messages outside programs alone would take `flow` longer than the run takes `packet`."""
+    return _CALL_S * _CALLS_IN_A_MESSAGE * effort.messages > _PACKET_S * effort.packets
+
+
+def _flow_seconds(effort: Effort) -> float:
+    return _CALL_S * effort.calls + _PAIR_S * effort.ranks_in_all_pairs**2
+
+
 def rough_seconds(spec: RunSpec, effort: Effort) -> float:
     """Return about how long a run takes on one core, once its engine is compiled."""
     engine = ENGINES[spec.engine]
     if Feature.PACKETS not in engine.supports:
-        return _CALL_S * effort.calls + _PAIR_S * effort.ranks_in_all_pairs**2
+        return _flow_seconds(effort)
     return packets_to_simulate(spec, effort) * (_PACKET_S if engine.is_compiled else _PACKET_IN_PYTHON_S)
 
 

@@ -178,8 +178,9 @@ class Jobs(Workload):
     def call_counts(self) -> CallCounts:
         # Each measured job also runs alone.
         calls = sum(job.shared.call_counts.calls * (1 + self._rough_runs(job)) for job in self._measured)
-        calls += sum(messages for _, messages in self._rough_background())
-        return CallCounts(calls, max(job.shared.call_counts.widest for job in self.jobs))
+        background = sum(messages for _, messages in self._rough_background())
+        messages = background + 2 * sum(job.shared.call_counts.messages for job in self._measured)
+        return CallCounts(calls + background, max(job.shared.call_counts.widest for job in self.jobs), messages)
 
     def progress(self, network: Network) -> float:
         return min(network.now / self._expected_end, 0.99)
