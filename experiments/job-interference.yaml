@@ -10,6 +10,8 @@ workload:
     - {name: mixtral, kind: training, model: mixtral-8x7b, parallel: {data: 64, expert: 8, zero: 1, pipeline: 2},
        global_batch: 128, recompute: full, start: 50ms}
     - {kind: synthetic, load: 0.3, message_size: 1GiB, placement: spread}
+workload.jobs.0.model.layers: 4
+workload.jobs.1.model.layers: 4
 cases:
   fat tree:
     topology: {kind: fat_tree, radix: 32, endpoints: 256}

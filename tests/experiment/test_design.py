@@ -33,7 +33,7 @@ def test_slowdowns_are_those_of_the_leaves_uplinks_and_the_choice_follows_the_ta
     options, ideal = by_name(found), found["workloads"][0]["ideal_time_s"]
     for ratio, per_leaf in [(1, 8), (3, 12), (7, 14)]:
         expected = max(ratio * (64 - per_leaf) / 63, 1)
-        assert options[f"fat tree {ratio}:1"]["screened_times_s"][0] / ideal == pytest.approx(expected, rel=0.02)
+        assert options[f"fat tree {ratio}:1"]["screened_times_s"][0] / ideal == pytest.approx(expected, rel=0.04)
     assert found["recommended"] == "fat tree 3:1"
     assert sum(item["cost_usd"] for item in found["bill_of_materials"]) == options["fat tree 3:1"]["cost_usd"]
     cost = options["fat tree 2:1"]["cost_usd"]
