@@ -10,13 +10,15 @@ workload:
     - {name: mixtral, kind: training, model: mixtral-8x7b, parallel: {data: 64, expert: 8, zero: 1, pipeline: 2},
        global_batch: 128, recompute: full, start: 50ms}
     - {kind: synthetic, load: 0.3, message_size: 1GiB, placement: spread}
-workload.jobs.0.model.layers: 4
-workload.jobs.1.model.layers: 4
 cases:
-  fat tree:
+  fat tree, ecmp:
     topology: {kind: fat_tree, radix: 32, endpoints: 256}
-  dragonfly:
+    routing: ecmp
+  fat tree, adaptive:
+    topology: {kind: fat_tree, radix: 32, endpoints: 256}
+    routing: adaptive
+  dragonfly, ecmp:
     topology: {kind: dragonfly, endpoints_per_switch: 8, switches_per_group: 8, global_links_per_switch: 8, groups: 4}
+    routing: ecmp
 sweep:
-  routing: [ecmp, adaptive]
   "workload.jobs.0.placement, workload.jobs.1.placement": [[packed, packed], [random, random]]

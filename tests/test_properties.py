@@ -11,7 +11,6 @@ from helpers import quick_first
 from random_experiments import draw_cut, draw_experiment, draw_for_hybrid, is_open_loop, jobs_of
 
 import netsim
-from netsim.engines.flow import engine as flow
 from netsim.experiment.execution.plan import make_plan
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.support.metrics import find
@@ -185,9 +184,7 @@ def check(seed):
 
 
 @pytest.mark.parametrize("first", quick_first(range(0, 120, 10), 1))
-def test_random_experiments_keep_to_what_must_hold(first, monkeypatch):
-    if first % 20:
-        monkeypatch.setattr(flow, "MOST_RANKS_IN_PAIRS", 2)
+def test_random_experiments_keep_to_what_must_hold(first):
     assert sum(map(check, range(first, first + 10))) >= 8
 
 

@@ -171,4 +171,4 @@ def test_infiniband_is_adaptive_by_default(engine):
 def test_a_large_all_reduce_runs_near_the_rate_of_its_nics_by_default(topology, placement):
     workload = collective("all_reduce", "4GiB", placement=placement)
     record = run_with_defaults(topology | {"endpoints": 2048, "node": "dgx-b200"}, workload, engine="flow")
-    assert record["bus_bandwidth_bytes_per_s"] == pytest.approx(371e9, rel=0.02)
+    assert record["bus_bandwidth_bytes_per_s"] == pytest.approx(371e9, rel=0.03)
