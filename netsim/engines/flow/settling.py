@@ -23,7 +23,11 @@ def settle(state: State, index: int) -> bool:
     _set_progress(state, flow)
     flow.is_fresh, flow.swept = False, status.clock
     if flow.is_ending:
-        return False
+        # Its senders keep their rates until it has passed, so far shorter flows need not sweep it meanwhile.
+        rests = status.may_rest and flow.passed > status.clock + _STEPS_IN_A_REST * status.step
+        if rests:
+            flow.is_awake, flow.waking, flow.rests_until = False, round(flow.passed), round(flow.passed)
+        return rests
     if flow.is_draining and _follow_tail(state, flow):
         schedule_arrival(state, index, flow.passed + (0 if flow.is_ring else (flow.steps - 1) * flow.wait))
         return False
@@ -131,6 +135,8 @@ def _fall_asleep(state: State, index: int, needs_sweep: bool, rest: float) -> bo
     flow.is_plain = not flow.is_queued and last - first <= 1 + ROUNDING * (last - flow.started)
     # A flow that is not plain needs a sweep as it drains. It wakes early, so that a sweep for others will do.
     waking = last if flow.is_plain else first - longest_delay(first - flow.started, flow.error_allowance)
+    if rest and not flow.is_plain and waking <= status.clock + _STEPS_IN_A_REST * status.step:
+        waking = first - status.step  # sweeps for others come often enough
     if first == math.inf or min(first, waking) <= status.clock + status.step * (1 + ROUNDING):
         return False
     hops = state.hops[flow.first_hop : flow.first_hop + flow.hops]
