@@ -3,6 +3,7 @@
 import math
 
 from netsim.engines.flow.blocks import free_block, take_block
+from netsim.engines.flow.prefetching import load
 from netsim.engines.flow.state import FLOWS, HOPS, JUNCTION, SENDERS, TURNS, State, new_stamp
 from netsim.engines.pools import NONE, heap_drop_first, heap_push, push_event
 from netsim.support.compiled import Record, Records, inlined, not_inlined
@@ -69,7 +70,7 @@ def _empty(lane: Record) -> None:
     lane.arrivals = lane.rate = lane.queue = lane.next_queue = lane.held = lane.onward = lane.connections = 0
     lane.outflow = lane.wait = lane.announced_wait = lane.announced_rate = lane.backlog = lane.departed = 0
     lane.stall = lane.mark_chance = lane.trimming = lane.pausing = 0
-    lane.is_congested = lane.is_moving = lane.has_sleepers = False
+    lane.is_congested = lane.is_moving = lane.has_sleepers = lane.has_resting = False
 
 
 @inlined
@@ -118,6 +119,8 @@ def put_on_lanes(state: State, index: int, hops: Records, turns: Records, sender
     flow.first_hop, flow.hops = take_block(state.blocks[HOPS], state.hops, len(hops)), len(hops)
     flow.first_turn, flow.turns = take_block(state.blocks[TURNS], state.turns, len(turns)), len(turns)
     state.status[0].hops += len(hops)
+    for given in hops:
+        load(state.lanes, given.link)
     _sort_by_level(state, hops, flow.first_hop + 0)
     first_turn, first_queue = flow.first_turn + 0, flow.account % len(state.classes) * state.settings[0].queues
     for given in hops:
@@ -231,7 +234,7 @@ def wake(state: State, index: int) -> None:
             flow.is_plain, flow.waking, flow.version = False, flow.rests_until, new_stamp(state)
             push_event(state, flow.waking, flow.version, index, 0)
     elif not flow.is_awake:
-        flow.rests_until = 0
+        flow.rests_until, flow.has_slept = 0, True
         catch_up(state, flow)
         flow.is_awake, flow.version, state.awake[status.awake] = True, 0, index
         flow.rate_change = max(flow.rate_change, _CHANGE_ON_WAKING)
@@ -241,12 +244,14 @@ def wake(state: State, index: int) -> None:
 @not_inlined
 def wake_lane(state: State, lane: Record) -> None:
     """Wake the flows that sleep on a lane."""
-    index, lane.has_sleepers = lane.first + 0 if lane.has_sleepers else NONE, False
+    if not (lane.has_sleepers or (lane.has_resting and not state.status[0].may_rest)):
+        return
+    index, lane.has_sleepers, lane.has_resting = lane.first + 0, False, False
     while index != NONE:
         flow = state.senders[index].flow + 0 if lane.is_nic else state.hops[index].flow + 0
         if not state.flows[flow].is_awake:
             wake(state, flow)
-            lane.has_sleepers |= not state.flows[flow].is_awake
+            lane.has_resting |= not state.flows[flow].is_awake
         index = state.senders[index].next + 0 if lane.is_nic else state.hops[index].next + 0
 
 
@@ -279,6 +284,8 @@ def onward_wait(lane: Record) -> float:
 def leave_lanes(state: State, index: int) -> None:
     """Take a flow off its lanes, and count the bytes that it has sent. Its senders must be up to date."""
     flow, status = state.flows[index], state.status[0]
+    for hop in state.hops[flow.first_hop : flow.first_hop + flow.hops * (not flow.is_awake)]:
+        load(state.lanes, hop.lane)
     count_hop_bytes(state, flow, 0.0, BYTES_SENT)
     state.payload_sent[flow.account] += flow.payload * share_sent(state, flow, 0.0, True)
     for place in range(flow.hops):

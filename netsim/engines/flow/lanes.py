@@ -177,9 +177,42 @@ def _move_queue(state: State, lane: Record, arrivals: float, step: float) -> Non
     backlog = max(lane.queue + (arrivals - lane.trimming) * state.status[0].step, 1e-300)
     lane.sent_share, lane.kept_share = lane.rate / backlog, lane.next_queue / backlog
     lane.trimmed_share = lane.trimming / max(arrivals, 1e-300)
+    if lane.has_tails:
+        _send_tails_first(state, lane, backlog)
     if settings.mark_probability:
         behind = (_link_queue(state, lane, True) - growth / 2) / lane.width
         lane.mark_chance = mark_chance(state.switch_ports[lane.port], settings.mark_probability, behind)
+
+
+@inlined
+def backlog_of(hop: Record, lane: Record, step: float) -> float:
+    """Return the bytes of a hop that its lane could send in a step: those that wait, and those that arrive."""
+    queue = hop.queue + (hop.next_queue - hop.queue) * lane.done
+    return queue + max(hop.arrivals, 0) * (1 - lane.trimmed_share) * step
+
+
+@inlined
+def share_due(hop: Record, lane: Record, step: float) -> float:
+    """Return the share of its backlog that a flow which has ended is due to send. It is ahead of later arrivals."""
+    return min(lane.rate * step / max(hop.tail_position - lane.departed, 1e-300), 1)
+
+
+@not_inlined
+def _send_tails_first(state: State, lane: Record, backlog: float) -> None:
+    """Serve the flows that have ended on a lane, and leave the rest of its rate and its queue to the others."""
+    step, index, ended, due = state.status[0].step, lane.first + 0, 0.0, 0.0
+    lane.has_tails = False
+    while index != NONE:
+        hop = state.hops[index]
+        if hop.tail_position < math.inf:
+            ended += backlog_of(hop, lane, step)
+            due += backlog_of(hop, lane, step) * share_due(hop, lane, step)
+            lane.has_tails = True
+        index = hop.next + 0
+    sent, others = min(due, lane.rate * step), max(backlog - ended, 1e-300)
+    lane.tails_share = sent / max(due, 1e-300)
+    lane.sent_share = min(max(lane.rate - sent / step, 0) / others, lane.sent_share)
+    lane.kept_share = min(max(lane.next_queue - (ended - sent), 0) / others, 1)
 
 
 @inlined

@@ -6,6 +6,7 @@ from netsim.engines.flow.control import end_control
 from netsim.engines.flow.flows import BYTES_PASSED, catch_up, count_hop_bytes, free_flow, leave_lanes, wake
 from netsim.engines.flow.latencies import time_starting
 from netsim.engines.flow.outages import crosses_failed_link, hold, hold_lost_flows, sending_time
+from netsim.engines.flow.prefetching import load_next_events
 from netsim.engines.flow.settling import ARRIVAL, schedule_arrival
 from netsim.engines.flow.starting import count_down, route_starting, start_soon, wake_starting
 from netsim.engines.flow.state import JUNCTION, State
@@ -111,6 +112,7 @@ def _run_event(state: State) -> None:
     status, index, is_arrival = state.status[0], state.events[0].stream, state.events[0].order == ARRIVAL
     flow = state.flows[index]
     drop_first_event(state)
+    load_next_events(state)
     if flow.is_held:
         _start_again(state, flow)
     elif not (is_arrival or flow.is_plain):

@@ -99,7 +99,7 @@ def _follow_tail(state: State, flow: Record) -> bool:
 @inlined
 def _time_to_leave(status: Record, hop: Record, lane: Record, is_in_queue: bool) -> float:
     """Return when a flow's last byte leaves a lane that it has reached, or infinity if that is after this step."""
-    time = hop.tail
+    time, lane.has_tails = hop.tail, True
     if hop.tail_position == math.inf:
         ahead = max(lane.queue, lane.next_queue) if lane.is_congested and is_in_queue else 0.0
         hop.tail_position = lane.departed + ahead + lane.capacity * (time - status.clock) if ahead else -math.inf
@@ -149,7 +149,8 @@ def _fall_asleep(state: State, index: int, needs_sweep: bool, rest: float) -> bo
     for hop in hops:
         hop.queue = hop.next_queue
         if hop.lane != JUNCTION:
-            state.lanes[hop.lane].has_sleepers = True
+            state.lanes[hop.lane].has_sleepers |= not needs_sweep
+            state.lanes[hop.lane].has_resting |= needs_sweep
     for sender in senders:
         sender.progress = sender.steady
         sender.wanted = min(sender.limit, flow.pace * sender.quota, state.lanes[sender.lane].link_rate * 2)

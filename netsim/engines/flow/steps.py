@@ -17,10 +17,9 @@ _LONGEST_DELAY = 0.01  # of a sweep, after the flow has started or ended
 _LONGEST_ALLOWED_STEP = 0.25  # this bounds the three above, when they are multiplied by the flow's error allowance
 _LONGER_UNDER_DCQCN = 4  # under DCQCN the queues keep true time, so a change of rates adds less error
 
-_BUSY_SHARE, _LARGEST_ALLOWANCE = (
-    0.5,
-    50,
-)  # a program's flows are rougher if their NICs send for less than this share of the time
+# A program's flow may have more error than others: this much more for each second in which its NIC is idle, for
+# each second in which the NIC sends.
+_IDLE_ALLOWANCE, _LARGEST_ALLOWANCE = 2, 200
 _CHEAP_SWEEP, _COSTLY_SWEEP = 64, 1000  # in hops: after the first no change waits, and after the second all do
 # Where steps cost little they are shorter while rates change, down to this share. That is outside programs, in sweeps
 # of fewer hops than this, and until all sweeps together have had so many.
@@ -40,7 +39,7 @@ def error_allowance_at(state: State, link: int, account: int, life: float) -> fl
         return 1.0
     elapsed = max(state.status[0].clock - state.job_starts[account // len(state.classes)], 0)
     busy_share = (state.lanes[link].busy_time + life + 1) / (elapsed + life + 1)
-    return min(max(_BUSY_SHARE / busy_share, 1), _LARGEST_ALLOWANCE)
+    return min(1 + _IDLE_ALLOWANCE * max(1 / busy_share - 1, 0), _LARGEST_ALLOWANCE)
 
 
 @inlined

@@ -8,7 +8,8 @@ import math
 
 from netsim.engines.flow.control import control_rates, end_control
 from netsim.engines.flow.flows import catch_up, free_flow, leave_lanes, pop_level, push_level, wake_lane
-from netsim.engines.flow.lanes import disturb_neighbours, serve, wait_of_acks
+from netsim.engines.flow.lanes import backlog_of, disturb_neighbours, serve, share_due, wait_of_acks
+from netsim.engines.flow.prefetching import load_awake_flows
 from netsim.engines.flow.senders import share_nics
 from netsim.engines.flow.settling import settle
 from netsim.engines.flow.splitting import adapt
@@ -65,6 +66,7 @@ def sweep(state: State) -> None:
     status.next_sweep, status.work, status.was_congested = NEVER, 0, False
     if not status.awake:
         return
+    load_awake_flows(state)
     choose_step(state)
     if len(state.controls):
         for index in state.awake[: status.awake]:
@@ -159,13 +161,11 @@ def _share_queue(state: State, hop: Record, lane: Record, arrivals: float) -> fl
     step = state.status[0].step
     queue = hop.queue + (hop.next_queue - hop.queue) * lane.done
     trims = arrivals * lane.trimmed_share
-    backlog = queue + (arrivals - trims) * step
+    backlog = backlog_of(hop, lane, step)
     rate, kept = backlog * lane.sent_share, backlog * lane.kept_share
     if hop.tail_position < math.inf:
-        # The flow has ended here, and what it has left is ahead of all later arrivals.
-        leaving = backlog * min(lane.rate * step / max(hop.tail_position - lane.departed, 1e-300), 1)
-        rate = max(rate, leaving / step)
-        kept = max(backlog - rate * step, 0)
+        sent = backlog * share_due(hop, lane, step) * lane.tails_share
+        rate, kept = sent / step, backlog - sent
     hop.queue, hop.next_queue, hop.wait = queue, kept, lane.wait
     hop.marks, hop.trims, hop.surplus = rate * lane.mark_chance, trims, arrivals - rate
     hop.loss = arrivals - rate - (kept - queue) / step

@@ -7,10 +7,10 @@ priority has one credit, which a pause takes away and a resume gives back.
 
 from typing import Any
 
-from netsim.engines.packet.processor import prefetch
 from netsim.engines.packet.state import CREDITS_IN_A_PAGE, SAME_THREAD, State, wake
 from netsim.engines.packet.threads import CREDIT_MAIL, post_mail
 from netsim.engines.pools import NONE, pop, push
+from netsim.engines.processor import prefetch
 from netsim.network.model import time_on_link
 from netsim.network.switching.pfc import FRAME_SIZE, priority_of
 from netsim.network.switching.state import CREDITS, PFC

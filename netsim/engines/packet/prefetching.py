@@ -5,9 +5,9 @@ and the port at the far end. Each is a cache miss that must wait for the previou
 take each step together, so their misses overlap. Prefetching changes no result.
 """
 
-from netsim.engines.packet.processor import prefetch, prefetch_first_line
 from netsim.engines.packet.state import BLOCK_BITS, State
 from netsim.engines.pools import NONE
+from netsim.engines.processor import prefetch, prefetch_first_line
 from netsim.routing.hop import Hop, column_of, shortest_ports, target_switch
 from netsim.routing.policies.oblivious import ecmp, minimal, spray
 from netsim.routing.route import CHOICES

@@ -5,10 +5,10 @@ import numpy as np
 from netsim.engines.packet import transport_link
 from netsim.engines.packet.credits import has_credit, lane_of, next_credit_time, on_depart
 from netsim.engines.packet.link import occupy, send_to_switch
-from netsim.engines.packet.processor import prefetch
 from netsim.engines.packet.receiving import receive
 from netsim.engines.packet.state import State
 from netsim.engines.pools import NONE, pop, push
+from netsim.engines.processor import prefetch
 from netsim.network.switching.arbiters import draw_tie_break
 from netsim.support.compiled import Record, Records, inlined
 from netsim.support.references import by_part

@@ -9,11 +9,11 @@ from typing import Any
 from netsim.engines.packet import single_queue, transport_switch
 from netsim.engines.packet.link import time_for
 from netsim.engines.packet.multi_queue import switch as multi_queue
-from netsim.engines.packet.processor import prefetch, prefetch_first_line
 from netsim.engines.packet.single_queue import take_first
 from netsim.engines.packet.state import State
 from netsim.engines.packet.timer_queue import IS_SEND, TIME_SHIFT, insert, insert_from_back, list_due, remove
 from netsim.engines.pools import NONE
+from netsim.engines.processor import prefetch, prefetch_first_line
 from netsim.routing.hop import Hop
 from netsim.routing.route import route
 from netsim.support.compiled import Record, inlined

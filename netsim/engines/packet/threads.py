@@ -3,8 +3,8 @@
 A packet or credit for another thread's node is posted as mail. Mail is delivered between windows, before it can matter.
 """
 
-from netsim.engines.packet.processor import observe, publish, yield_core
 from netsim.engines.packet.state import BARRIER_SPACING, State
+from netsim.engines.processor import observe, publish, yield_core
 from netsim.support.compiled import inlined
 
 PACKET_MAIL, CREDIT_MAIL, ARRIVAL_MAIL = range(3)

@@ -13,12 +13,12 @@ from netsim.engines.packet.multi_queue.nic import (
     take_from_lane,
     take_from_sources,
 )
-from netsim.engines.packet.processor import prefetch
 from netsim.engines.packet.receiving import free_packet
 from netsim.engines.packet.single_queue import take_first
 from netsim.engines.packet.state import wake
 from netsim.engines.packet.transport_link import State, send
 from netsim.engines.pools import NONE, pop, push, remove, unlink
+from netsim.engines.processor import prefetch
 from netsim.network.meter import count_in_account
 from netsim.network.packets import RELAY_CHANNEL
 from netsim.network.switching.classes import charge, class_of

@@ -4,11 +4,11 @@ from netsim.engines.packet.credits import PAUSE, lane_of, send_frame
 from netsim.engines.packet.link import time_for
 from netsim.engines.packet.multi_queue import switch as multi_queue
 from netsim.engines.packet.multi_queue.lanes import fail, leave_lane
-from netsim.engines.packet.processor import prefetch
 from netsim.engines.packet.receiving import free_packet
 from netsim.engines.packet.single_queue import forward, take_first
 from netsim.engines.packet.transport_link import State, return_credit
 from netsim.engines.pools import NONE, push
+from netsim.engines.processor import prefetch
 from netsim.network.meter import change_depth
 from netsim.network.switching import pfc
 from netsim.network.switching.output import (

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from netsim.engines.packet.processor import prefetch
 from netsim.engines.pools import NONE, push, unlink
+from netsim.engines.processor import prefetch
 from netsim.support.compiled import inlined
 
 State = Any  # a packet State whose `queues` is not None
