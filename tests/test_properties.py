@@ -84,8 +84,7 @@ def check_bytes_are_conserved(experiment, record, links):
 
 
 def check_nothing_beats_its_physical_bound(experiment, record, links):
-    # `flow` moves in steps, and may be a fraction of a step ahead.
-    time = record["link_time_s"] * (1.01 if experiment["engine"] == "flow" else 1)
+    time = record["link_time_s"]
     assert (links["busy_s"] <= time * (1 + 1e-6) + 1e-11).all()
     under_way = experiment["packet_size"] + header_of(experiment)
     assert (links["bytes"] <= links["bandwidth_bytes_per_s"] * time * (1 + 1e-6) + under_way).all()

@@ -51,7 +51,7 @@ def test_series_add_up_to_the_totals_and_change_no_result(topology, workload, en
     for name in (name for name in sampled if name.endswith("_utilisation_mean")):
         assert np.average(series[name], weights=series["interval_s"]) == pytest.approx(sampled[name], rel=1e-5)
         # On `flow`, a message that ends takes its last bytes out of a queue a little ahead of their turn.
-        assert series[name.replace("mean", "max")].max() <= 1 + (0.25 if engine == "flow" else 1e-5)
+        assert series[name.replace("mean", "max")].max() <= 1 + (0.07 if engine == "flow" else 1e-5)
 
 
 @pytest.mark.parametrize("engine", ["packet", "flow"])
