@@ -11,14 +11,10 @@ workload:
        global_batch: 128, recompute: full, start: 50ms}
     - {kind: synthetic, load: 0.3, message_size: 1GiB, placement: spread}
 cases:
-  fat tree, ecmp:
+  fat tree:
     topology: {kind: fat_tree, radix: 32, endpoints: 256}
-    routing: ecmp
-  fat tree, adaptive:
-    topology: {kind: fat_tree, radix: 32, endpoints: 256}
-    routing: adaptive
-  dragonfly, ecmp:
+  dragonfly:
     topology: {kind: dragonfly, endpoints_per_switch: 8, switches_per_group: 8, global_links_per_switch: 8, groups: 4}
-    routing: ecmp
 sweep:
+  routing: [ecmp, adaptive]
   "workload.jobs.0.placement, workload.jobs.1.placement": [[packed, packed], [random, random]]
