@@ -2,13 +2,14 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from netsim.program.parallel import Parallel
+from netsim.support.errors import InputError
 from netsim.support.settings import Count, Settings, Time, one_of, used_only
 from netsim.topology.hardware.gpu import Gpu
 
@@ -29,6 +30,13 @@ class Dispatch(Settings):
     def goes_by_node(self) -> bool:
         """Whether a token is sent once to each node and GPU, and not once to each expert."""
         return self.by_node or self.max_nodes is not None
+
+    def require_enough_experts(self, experts: int, chosen: int, nodes: int) -> None:
+        """Raise InputError if `max_nodes` of an expert group's nodes hold fewer experts than a token visits."""
+        if experts * (self.max_nodes or nodes) < chosen * nodes:
+            raise InputError(
+                f"dispatch.max_nodes: that many nodes hold fewer than a token's {chosen} experts; raise it"
+            )
 
 
 class Copies(NamedTuple):
@@ -92,6 +100,13 @@ class Software(Settings):
     ring_attention: bool = used_only(False, "with `parallel.context`")
     scale: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0  # of all compute, which `netsim pin` sets
 
+    @model_validator(mode="before")
+    @classmethod
+    def _of_training(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and "kernel_overhead" in given:
+            raise InputError("this is a profile of serving, by its `kernel_overhead`; use one such as `megatron`")
+        return given
+
     def slowdown(self, ranks: int) -> float:
         """Return the factor on all compute time in a job of `ranks` ranks."""
         return self.scale * (1 + self.straggling * math.sqrt(ranks))
@@ -133,6 +148,13 @@ class Layer:
     weight_gradients: float = 0  # compute time left out of `backward`, since a schedule may defer it
 
 
+class Quantised(NamedTuple):
+    """Weights that are stored in fewer than 16 bits, for inference."""
+
+    weight_bytes: float
+    speed: float  # of their products, against 16-bit ones
+
+
 @dataclass
 class Context:
     """Everything besides the model that a layer's cost depends on. Times are in picoseconds."""
@@ -152,6 +174,8 @@ class Context:
     # Each expert rank's tokens relative to an even share, or nothing if they are even; and which rank this GPU is.
     expert_loads: tuple[float, ...] = ()
     expert_rank: int = 0
+    is_inference: bool = False  # attention reads a KV cache, and an expert that gets no token is not read
+    quantised: Quantised | None = None
     flops: float = field(default=0, init=False)  # counted by `matmul`
 
     def memory(self, moved_bytes: float, kernels: int = 1) -> float:
@@ -168,16 +192,25 @@ class Context:
     ) -> tuple[float, float, float]:
         """Count a matrix product's flops. Return its forward, input-gradient and weight-gradient times."""
         self.flops += 2 * rows * inner * columns * batch
-        is_fp8 = self.is_fp8 and may_be_fp8
         shapes = (rows, inner, columns), (rows, columns, inner), (inner, rows, columns)
-        forward, inputs, weights = (self._product(*shape, batch, is_fp8) for shape in shapes)
+        forward, inputs, weights = (self._product(*shape, batch, may_be_fp8) for shape in shapes)
         return forward, inputs, weights
 
-    def _product(self, rows: float, inner: float, columns: float, batch: float, is_fp8: bool) -> float:
-        speed = self.software.matmul_speed
+    def attention(self, flops: float) -> float:
+        """Return the time of a flash attention kernel."""
+        gpu, software = self.gpu, self.software
+        speed = gpu.attention_efficiency * software.attention_speed  # against a matrix product
+        fastest = (software.attention_teraflops or math.inf) / (gpu.teraflops * gpu.matmul_efficiency)
+        return gpu.arithmetic_time(flops / min(speed, fastest))
+
+    def _product(self, rows: float, inner: float, columns: float, batch: float, may_be_narrow: bool) -> float:
+        speed, is_fp8 = self.software.matmul_speed, self.is_fp8 and may_be_narrow
         if is_fp8:
             speed *= self.software.fp8_speed * (self.gpu.fp8_teraflops or 0) / self.gpu.teraflops
         factors = (rows * inner + inner * columns) * (1 if is_fp8 else self.value_bytes)
+        if self.quantised and may_be_narrow:
+            speed *= self.quantised.speed
+            factors = rows * inner * self.value_bytes + inner * columns * self.quantised.weight_bytes
         moved = batch * (factors + rows * columns * self.value_bytes)
         return self.gpu.product_time(batch * rows * columns, inner, moved, speed)
 

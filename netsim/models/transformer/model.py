@@ -19,7 +19,7 @@ from netsim.models.transformer.parts import Part, Parts, compute_of
 from netsim.models.transformer.shape import Block, Latent, TransformerShape
 
 
-class _Heads(NamedTuple):
+class Heads(NamedTuple):
     """The attention heads on one GPU."""
 
     queries: int
@@ -32,31 +32,32 @@ class _Heads(NamedTuple):
         return self.keys * (self.key_size + self.value_size)
 
 
-def attention(parts: Parts, block: Block) -> Part:
-    """Return a layer's attention, from its norm to its residual sum."""
-    model, tokens = parts.model, parts.tokens
+def heads_of(parts: Parts, block: Block) -> Heads:
+    """Return a layer's heads. With fewer key heads than tensor ranks, each rank has a copy of one."""
+    model = parts.model
     size, queries = block.head_size or model.head_size or model.hidden / model.heads, model.heads // parts.tensor
     if latent := model.latent:
-        heads = _Heads(queries, queries, size + latent.rope_size, latent.value_size or model.value_size or size)
-        inputs = _latent_inputs(parts, latent, heads)
+        return Heads(queries, queries, size + latent.rope_size, latent.value_size or model.value_size or size)
+    keys = math.ceil((block.kv_heads or model.kv_heads or model.heads) / parts.tensor)
+    return Heads(queries, keys, size, model.value_size or size)
+
+
+def attention(parts: Parts, block: Block) -> Part:
+    """Return a layer's attention, from its norm to its residual sum. In inference it lacks the core."""
+    model, tokens, heads = parts.model, parts.tokens, heads_of(parts, block)
+    queries = heads.queries
+    if model.latent:
+        inputs = _latent_inputs(parts, model.latent, heads)
     else:
-        keys = math.ceil((block.kv_heads or model.kv_heads or model.heads) / parts.tensor)
-        heads = _Heads(queries, keys, size, model.value_size or size)
-        inputs = parts.entering(
-            parts.linear(tokens, model.hidden, queries * size + heads.keys_and_values, gathers="input")
-        )
+        columns = queries * heads.key_size + heads.keys_and_values
+        inputs = parts.entering(parts.linear(tokens, model.hidden, columns, gathers="input"))
     output = parts.leaving(parts.linear(tokens, queries * heads.value_size, model.hidden, gathers="gradient"))
     stored = tokens * (queries * (heads.key_size + heads.value_size) + heads.keys_and_values) * parts.value
-    return (
-        parts.norm()
-        + inputs
-        + _over_the_sequence(parts, heads, block)
-        + replace(output, stored_bytes=stored)
-        + parts.residual()
-    )
+    core = Part() if parts.context.is_inference else _over_the_sequence(parts, heads, block)
+    return parts.norm() + inputs + core + replace(output, stored_bytes=stored) + parts.residual()
 
 
-def _latent_inputs(parts: Parts, latent: Latent, heads: _Heads) -> Part:
+def _latent_inputs(parts: Parts, latent: Latent, heads: Heads) -> Part:
     """Return latent attention's input projections.
 
     A tensor rank compresses its own tokens with all the weights, and expands all tokens for its own heads.
@@ -70,7 +71,7 @@ def _latent_inputs(parts: Parts, latent: Latent, heads: _Heads) -> Part:
     return compressed + parts.entering(queries + keys_and_values) + joining
 
 
-def _over_the_sequence(parts: Parts, heads: _Heads, block: Block) -> Part:
+def _over_the_sequence(parts: Parts, heads: Heads, block: Block) -> Part:
     """Return attention's core, with the exchange of keys and values between context ranks."""
     context, model, ranks = parts.context, parts.model, parts.context.parallel.context
     forward, backward, stored = _flash(parts, heads, block) if model.flash_attention else _with_scores(parts, heads)
@@ -92,29 +93,28 @@ def _over_the_sequence(parts: Parts, heads: _Heads, block: Block) -> Part:
     return Part([gather, forward], [gather, backward, scatter], stored_bytes=stored)
 
 
-def _flash(parts: Parts, heads: _Heads, block: Block) -> tuple[float, float, float]:
+def _flash(parts: Parts, heads: Heads, block: Block) -> tuple[float, float, float]:
     """Return flash attention's forward time, backward time and stored bytes.
 
     It skips masked scores and stores no scores, so the backward pass recomputes them.
     """
     context, sequence = parts.context, parts.model.sequence
-    chunks, rest = divmod(sequence, block.chunk or sequence)
-    scores = chunks * _scores(parts, block, block.chunk or sequence) + _scores(parts, block, rest)
+    scores = scores_among(parts.model, block, sequence)
     flops = 2 * parts.tokens * heads.queries * scores / sequence * (heads.key_size + heads.value_size)
     context.flops += flops
-    gpu, software = context.gpu, context.software
-    speed = gpu.attention_efficiency * software.attention_speed  # against a matrix product
-    done = flops / min(speed, (software.attention_teraflops or math.inf) / (gpu.teraflops * gpu.matmul_efficiency))
-    return gpu.arithmetic_time(done), gpu.arithmetic_time(2.5 * done), 0
+    return context.attention(flops), context.attention(2.5 * flops), 0
 
 
-def _scores(parts: Parts, block: Block, tokens: int) -> float:
-    """Count the unmasked scores of one head, among tokens that attend to each other."""
+def scores_among(model: TransformerShape, block: Block, tokens: int) -> float:
+    """Count the unmasked scores of one head, in a sequence of so many tokens."""
+    if block.chunk and tokens > block.chunk:
+        chunks, rest = divmod(tokens, block.chunk)
+        return chunks * scores_among(model, block, block.chunk) + scores_among(model, block, rest)
     window = min(block.window or tokens, tokens)
-    return window * (tokens - window / 2 if parts.model.causal else tokens)
+    return window * (tokens - window / 2 if model.causal else tokens)
 
 
-def _with_scores(parts: Parts, heads: _Heads) -> tuple[float, float, float]:
+def _with_scores(parts: Parts, heads: Heads) -> tuple[float, float, float]:
     context, model = parts.context, parts.model
     queries, batch = parts.tokens / context.micro_batch, context.micro_batch * heads.queries
     scores = batch * queries * model.sequence * parts.value
@@ -134,14 +134,13 @@ def dense(parts: Parts, width: int) -> Part:
     return parts.norm() + _split_network(parts, width) + parts.residual()
 
 
-def mixture(parts: Parts) -> Part:
-    """Return a block with experts, from its norm to its residual sum."""
+def mixture(parts: Parts, routed: Part) -> Part:
+    """Return a block with experts, from its norm to its residual sum, around the work of the `routed` experts."""
     model, context = parts.model, parts.context
     # The CPU needs each expert's token count before it can launch the expert, so the GPU waits.
     overhead = context.software.expert_launch * (model.experts // context.parallel.expert) / 2
     router = Part([overhead], [overhead], parameters=model.hidden * model.experts)
     shared = _split_network(parts, model.shared_width) if model.shared_width else Part()
-    routed = to_experts(parts) + _experts(parts) + from_experts(parts)
     return parts.norm() + router + routed + shared + parts.residual()
 
 
@@ -157,7 +156,7 @@ def _split_network(parts: Parts, whole_width: int) -> Part:
     return parts.entering(first) + _activation(parts, tokens * width) + parts.leaving(last)
 
 
-def _experts(parts: Parts) -> Part:
+def experts(parts: Parts) -> Part:
     """Return the work of a GPU's experts. Ranks that split an expert first gather each other's tokens."""
     model, context, parallel = parts.model, parts.context, parts.context.parallel
     split, local = parallel.expert_tensor or parts.tensor, model.experts // parallel.expert
@@ -166,8 +165,9 @@ def _experts(parts: Parts) -> Part:
         tokens * model.experts_per_token * (context.expert_loads[context.expert_rank] if context.expert_loads else 1)
     )
     width = model.expert_width / split
-    work = parts.linear(visits / local, model.hidden, (1 + model.gated) * width, local)
-    work += _activation(parts, visits * width) + parts.linear(visits / local, width, model.hidden, local)
+    active = local * (_share_visited(parts, visits / local) if context.is_inference else 1)
+    work = parts.linear(visits / active, model.hidden, (1 + model.gated) * width, active)
+    work += _activation(parts, visits * width) + parts.linear(visits / active, width, model.hidden, active)
     work = replace(work, parameters=0, expert_parameters=work.parameters)
     if not parallel.sequence:
         return parts.entering(Part()) + work + parts.leaving(Part())
@@ -176,6 +176,12 @@ def _experts(parts: Parts) -> Part:
     group = "expert_tensor" if parallel.expert_tensor else "tensor"
     gather, scatter = Exchange(group, "all_gather", size), Exchange(group, "reduce_scatter", size)
     return Part([gather], [scatter]) + work + Part([scatter], [gather])
+
+
+def _share_visited(parts: Parts, visits: float) -> float:
+    """Return the share of the experts that get any token, if each gets so many on average."""
+    chance = parts.model.experts_per_token / parts.model.experts  # that a token visits a given expert
+    return 1 - (1 - chance) ** (visits / chance)
 
 
 def to_experts(parts: Parts) -> Part:
@@ -229,18 +235,16 @@ class Transformer(TransformerShape):
     """A transformer model."""
 
     def build(self, context: Context) -> list[Layer]:
-        parts, pattern, share = Parts(self, context), self.blocks or [Block()], context.recomputed_share
+        parts, share = Parts(self, context), context.recomputed_share
         made: dict[tuple[int, bool, bool], Layer] = {}
-        layers = [_embedding(parts)]
-        for index in range(self.layers):
-            block = pattern[index % len(pattern)]
-            has_experts = self.experts > 1 and not block.dense and index >= self.dense_layers
+        layers = [embedding(parts)]
+        for index, (block, has_experts) in enumerate(self.kinds_of_layers()):
             is_recomputed = round((index + 1) * share) > round(index * share)  # which spreads them evenly
-            key = index % len(pattern), has_experts, is_recomputed
+            key = id(block), has_experts, is_recomputed
             if key not in made:
                 made[key] = _block(parts, block, has_experts, is_recomputed)
             layers.append(made[key])
-        return [*layers, _head(parts)]
+        return [*layers, head(parts)]
 
 
 def _as_layer(parts: Parts, part: Part) -> Layer:
@@ -259,7 +263,7 @@ def _as_layer(parts: Parts, part: Part) -> Layer:
 def _block(parts: Parts, block: Block, has_experts: bool, is_recomputed: bool) -> Layer:
     part = attention(parts, block) if block.attention else Part()
     if has_experts:
-        part += mixture(parts)
+        part += mixture(parts, to_experts(parts) + experts(parts) + from_experts(parts))
     elif block.feed_forward != 0:
         part += dense(parts, block.feed_forward or parts.model.dense_width)
     launch = parts.context.software.layer_launch
@@ -277,7 +281,7 @@ def _at_least(steps: list[Step], launch_time: float) -> list[Step]:
     return [*steps, max(launch_time - compute_of(steps), 0.0)]
 
 
-def _embedding(parts: Parts) -> Layer:
+def embedding(parts: Parts) -> Layer:
     """Return the first layer, which looks up the tokens."""
     model = parts.model
     lookup = parts.leaving(parts.elementwise(parts.hidden_bytes, 2, 2)) + parts.residual()
@@ -285,7 +289,7 @@ def _embedding(parts: Parts) -> Layer:
     return _as_layer(parts, replace(lookup, parameters=parameters, stored_bytes=0))
 
 
-def _head(parts: Parts) -> Layer:
+def head(parts: Parts) -> Layer:
     """Return the last layer, which computes the logits and the loss."""
     model, words = parts.model, parts.model.vocabulary / parts.tensor
     logits = parts.tokens * words * 4  # the loss is taken in 32 bits

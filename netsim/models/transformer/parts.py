@@ -37,11 +37,12 @@ def compute_of(steps: list[Step]) -> float:
 class Parts:
     """Builds a transformer's basic parts, as one GPU sees them."""
 
-    def __init__(self, model: TransformerShape, context: Context) -> None:
+    def __init__(self, model: TransformerShape, context: Context, tokens: int | None = None) -> None:
+        """`tokens` is how many a pass has, by default those of a micro-batch."""
         self.model, self.context = model, context
         parallel = context.parallel
         self.tensor, self.value = parallel.tensor, context.value_bytes
-        self.tokens = context.micro_batch * model.sequence // parallel.context
+        self.tokens = tokens or context.micro_batch * model.sequence // parallel.context
         self.hidden_bytes = self.tokens * model.hidden * self.value
         # Sequence parallelism also splits what lies between the attention and feed-forward blocks.
         self.own_tokens = self.tokens / (self.tensor if parallel.sequence else 1)

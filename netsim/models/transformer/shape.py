@@ -1,5 +1,6 @@
 """The settings of a transformer."""
 
+from itertools import cycle, islice
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -76,6 +77,11 @@ class TransformerShape(ModelSpec):
             "context": (self.sequence, f"the sequence of {self.sequence}"),
             "expert": (self.experts, f"the model's {self.experts} {'experts' if self.experts > 1 else 'expert'}"),
         }
+
+    def kinds_of_layers(self) -> list[tuple[Block, bool]]:
+        """Return each layer's block, and whether the layer has experts."""
+        blocks = enumerate(islice(cycle(self.blocks or [Block()]), self.layers))
+        return [(block, self.experts > 1 and not block.dense and index >= self.dense_layers) for index, block in blocks]
 
     @property
     def expert_width(self) -> int:

@@ -17,9 +17,10 @@ class Gpu(Settings):
 
     teraflops: Annotated[float, Field(gt=0)]  # dense, 16-bit
     fp8_teraflops: Annotated[float, Field(gt=0)] | None = used_only(None, "with `precision: fp8`")
+    fp4_teraflops: Annotated[float, Field(gt=0)] | None = used_only(None, "by serving, with `precision: fp4`")
     memory: Size
     memory_bandwidth: Annotated[Rate, Field(gt=0)]
-    multiprocessors: Count = used_only(1, "by the matrix products of a model in training")
+    multiprocessors: Count = used_only(1, "by the matrix products of a model")
     matmul_efficiency: Efficiency = 0.8
     attention_efficiency: Efficiency = used_only(0.75, "by models with `flash_attention`")  # relative to matmul
     memory_efficiency: Efficiency = 0.8

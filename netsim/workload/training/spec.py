@@ -107,7 +107,8 @@ class TrainingSpec(PlayedSpec):
         flops = 3 * micro_batches * sum(layer.flops for layer in self.model.build(context)) / parallel.pipeline
         at_peak, peak = flops / (node.gpu.teraflops * 1e12), context.is_fp8 and node.gpu.fp8_teraflops
         most_utilisation = peak / node.gpu.teraflops if peak else 1
-        totals = Totals(self.global_batch, self.parameter_count(), memory, at_peak, most_utilisation)
+        tokens = self.global_batch * self.model.sequence if isinstance(self.model, Transformer) else None
+        totals = Totals(self.global_batch, tokens, self.parameter_count(), memory, at_peak, most_utilisation)
         usual = "deepep" if "expert_across_nodes" in groups else "auto"
         step = TrainingStep(self.player(program, places, topology, usual), totals)
         # As in Megatron-LM, one rank of each model replica reads.
@@ -164,16 +165,10 @@ class TrainingSpec(PlayedSpec):
             rate = node.scale_up.usable if node.scale_up and tensor_on_node else by_nic
             context.overlaps_tensor, context.tensor_rate = self.overlap_tensor, rate / 8
         if parallel.expert > 1:
-            context.dispatch = self._checked_dispatch(expert_nodes)
+            experts, chosen = self.model.constraints()["expert"][0], getattr(self.model, "experts_per_token", 1)
+            self.dispatch.require_enough_experts(experts, chosen, expert_nodes)
+            context.dispatch = self.dispatch
         return context
-
-    def _checked_dispatch(self, nodes: int) -> Dispatch:
-        experts, chosen = self.model.constraints()["expert"][0], getattr(self.model, "experts_per_token", 1)
-        if experts * (self.dispatch.max_nodes or nodes) < chosen * nodes:
-            raise InputError(
-                f"dispatch.max_nodes: that many nodes hold fewer than a token's {chosen} experts; raise it"
-            )
-        return self.dispatch
 
     def _runs_in_pairs(self, parallel: Parallel, micro_batches: int) -> bool:
         if parallel.expert == 1 or not self.dispatch.overlap:

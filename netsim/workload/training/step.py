@@ -62,6 +62,7 @@ class Totals(NamedTuple):
     """The figures of a step that are known before it runs."""
 
     samples: int
+    tokens: int | None  # of a transformer
     parameters: float
     memory: float  # the most bytes that any GPU needs
     time_at_peak: float  # the seconds that the model's flops would take at the GPUs' 16-bit peak
@@ -79,6 +80,7 @@ class TrainingStep(PlayedProgram):
         step, totals = outcome.metrics["step_time_s"], self.totals
         outcome.metrics |= {
             "samples_per_s": totals.samples / step if step else None,
+            **({"tokens_per_s": totals.tokens / step if step else None} if totals.tokens else {}),
             "model_flops_utilisation": totals.time_at_peak * self.player.compute_scale / step if step else None,
             "parameters": totals.parameters,
             "gpu_memory_bytes": float(totals.memory),
