@@ -117,7 +117,7 @@ class CompiledEngine(Engine):
         self._launched: dict[int, Launched] = {}  # by ticket
         self._streams_launched = 0
         self._alarms: set[int] = set()
-        self._will_run_ahead = False
+        self._will_run_ahead = self._has_begun = False
 
     @property
     def now(self) -> int:
@@ -216,7 +216,7 @@ class CompiledEngine(Engine):
 
     def _advance(self, limit: int, opening: np.ndarray = NO_GATES) -> int:
         """Run the kernels up to `limit`, enlarging the pools as needed. Returns when the engine must next run."""
-        status = self._status
+        status, self._has_begun = self._status, True
         pause = time.monotonic() + _PAUSE_INTERVAL_S
         while True:
             if status.free_capacity <= 0:
@@ -273,5 +273,6 @@ class CompiledEngine(Engine):
 
     def catch_up(self) -> None:
         """Simulate up to now, if the kernels are not there yet."""
-        if self._status.done_until < self.now:
+        # A run that sends nothing need not compile them.
+        if self._has_begun and self._status.done_until < self.now:
             self._advance(self.now)

@@ -21,6 +21,7 @@ class ClassChoice(Settings):
     expert: Name | None = _for("the experts' traffic")
     data: Name | None = _for("data-parallel traffic")
     pipeline: Name | None = _for("traffic between pipeline stages")
+    kv_cache: Name | None = _for("a KV cache")
     storage: Name | None = _for("traffic to or from storage")
     checkpoint: Name | None = _for("a checkpoint")
 

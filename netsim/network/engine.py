@@ -150,13 +150,12 @@ class EngineKind(NamedTuple):
 
 _ALL_PACKETS = frozenset({Feature.PACKETS, Feature.OPEN_LOOP})
 _SOME_PACKETS = frozenset({Feature.PACKETS, Feature.SKIPPING})
+_FLUID = frozenset({Feature.COMPILED_PROGRAMS, Feature.PACING})
 ENGINES = {
     "packet": EngineKind("packet.engine:PacketEngine", "packet.transport_engine:TransportEngine", _ALL_PACKETS, True),
     "simpy": EngineKind("simpy.engine:SimpyEngine", "simpy.transport.engine:TransportEngine", _ALL_PACKETS, False),
     "hybrid": EngineKind("hybrid.engine:HybridEngine", "hybrid.engine:HybridEngine", _SOME_PACKETS, True),
-    "flow": EngineKind(
-        "flow.engine:FlowEngine", "flow.engine:FlowEngine", frozenset({Feature.COMPILED_PROGRAMS}), True
-    ),
+    "flow": EngineKind("flow.engine:FlowEngine", "flow.engine:FlowEngine", _FLUID, True),
 }
 # The same flow model, run by Python itself. For a few streams that is quicker than compiling the engine.
 UNCOMPILED_FLOW = EngineKind("flow.engine:UncompiledFlowEngine", "flow.engine:UncompiledFlowEngine", frozenset(), False)

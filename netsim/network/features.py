@@ -10,6 +10,7 @@ class Feature(Enum):
     OPEN_LOOP = "has no open-loop sources"
     SKIPPING = "cannot skip packets"
     COMPILED_PROGRAMS = "has no compiled player"
+    PACING = "cannot spread messages over a given time"
 
 
 Needs = dict[Feature, str]  # the features that a run needs, each with the name of the part of the run that needs it

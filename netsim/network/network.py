@@ -12,6 +12,7 @@ import networkx as nx
 import numpy as np
 import simpy
 
+from netsim.network.all_to_all import AllToAll
 from netsim.network.class_choice import ClassChoice
 from netsim.network.engine import ENGINES, UNCOMPILED_FLOW, Counters, Work, require_able
 from netsim.network.features import OPEN_LOOP_NEEDS, Feature
@@ -37,6 +38,7 @@ from netsim.topology.wiring import stripe_of
 
 MAX_CHANNEL = 2**15 - 1
 _MOST_STREAMS_UNCOMPILED = 2000  # which Python simulates in about a second
+_MOST_RANKS_UNCOMPILED = 16  # of an all-to-all, which is timed at many sizes
 _WHOLE = (int, np.integer)
 
 
@@ -176,6 +178,11 @@ class Network:
         self._address(places.max())
         return self._outbox.exchange(schedule, places, self.model.launch_overhead(schedule.ranks) + delay, self.account)
 
+    def spread(self, schedule: Schedule, places: np.ndarray, duration: int) -> list[simpy.Event]:
+        """Send a schedule of one phase as a steady load that lasts at least `duration`. This needs PACING."""
+        require_able(self.engine_name, {Feature.PACING: "a steady load"})
+        return self._outbox.exchange(schedule, places, 0, self.account, duration)
+
     def cancel(self, event: simpy.Event) -> None:
         """Stop the message, or the whole collective, that an event waits for. The event then never fires."""
         self._outbox.cancel(event)
@@ -223,7 +230,8 @@ class Network:
         """Return how long a schedule takes that stays within one idle node, in one of this network's `fabrics`."""
         # Nothing is routed or blocked within a node, so `flow` will do whatever the rest of the network needs.
         model = replace(self.model, fabric=fabric, users_routing=None, changes={}, needs={}, keeps_accounts=False)
-        kind = UNCOMPILED_FLOW if len(schedule.streams) <= _MOST_STREAMS_UNCOMPILED else ENGINES["flow"]
+        is_wide = isinstance(schedule, AllToAll) and schedule.ranks > _MOST_RANKS_UNCOMPILED
+        kind = ENGINES["flow"] if is_wide or len(schedule.streams) > _MOST_STREAMS_UNCOMPILED else UNCOMPILED_FLOW
         env = simpy.Environment()
         with unwatched():
             idle = Outbox(env, model, kind)

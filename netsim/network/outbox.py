@@ -47,11 +47,23 @@ class Outbox:
         self._accounts.append(stripes[0].account)
         return self._events[-1]
 
-    def exchange(self, schedule: Schedule, places: np.ndarray, delay: int, account: int) -> list[simpy.Event]:
-        """Start a schedule after a delay, and return an event for each of its ranks."""
+    def exchange(
+        self, schedule: Schedule, places: np.ndarray, delay: int, account: int, duration: int = 0
+    ) -> list[simpy.Event]:
+        """Start a schedule after a delay, spread over any `duration`, and return an event for each of its ranks."""
         events = [self.env.event() for _ in range(schedule.ranks)]
         self._delayed.update(events)
-        call_at(self.env, self.engine.now + delay, LAUNCH, self._launch_schedule, schedule, places, events, account)
+        call_at(
+            self.env,
+            self.engine.now + delay,
+            LAUNCH,
+            self._launch_schedule,
+            schedule,
+            places,
+            events,
+            account,
+            duration,
+        )
         return events
 
     def play(self, program: Any) -> tuple[simpy.Event, simpy.Event]:
@@ -86,11 +98,15 @@ class Outbox:
         self._messages, self._reports, self._events, self._accounts = [], [], [], []
         self._launch(stream_set, events, accounts)
 
-    def _launch_schedule(self, schedule: Schedule, places: np.ndarray, events: list[simpy.Event], account: int) -> None:
+    def _launch_schedule(
+        self, schedule: Schedule, places: np.ndarray, events: list[simpy.Event], account: int, duration: int
+    ) -> None:
         is_cancelled = not self._delayed.issuperset(events)
         self._delayed.difference_update(events)
         if not is_cancelled:
-            self._launch(self.engine.streams_for(schedule, places, account), events, [account] * len(events))
+            stream_set = self.engine.streams_for(schedule, places, account)
+            stream_set.streams["duration"] = duration
+            self._launch(stream_set, events, [account] * len(events))
 
     def _begin(self, program: Any, begun: simpy.Event, ended: simpy.Event) -> None:
         self._waiting[self._tickets] = ended, None

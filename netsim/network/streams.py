@@ -40,7 +40,8 @@ STREAM = record_type(
     # If `src` or `dst` is another GPU's NIC: the in-node endpoints of the true sender and the true receiver.
     relayed_from="i4",
     relayed_to="i4",
-    uses_pxn="i8",  # as wide as this, since padding would differ between equal streams
+    uses_pxn="i4",  # as wide as this, since padding would differ between equal streams
+    duration="f4",  # if not 0, the picoseconds over which its bytes are spread
 )
 GATE = record_type(pending="i4", first_stream="i4", streams="i4", next="i4", report="i8")
 

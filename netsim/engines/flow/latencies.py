@@ -9,6 +9,8 @@ from netsim.engines.pools import NONE
 from netsim.network.schedule import NO_STREAM
 from netsim.support.compiled import Record, inlined
 
+_ALLOWANCE_OF_A_LOAD = 50  # a steady load is there for other traffic to meet, and nothing waits for its end
+
 
 @inlined
 def time_starting(state: State) -> None:
@@ -67,7 +69,7 @@ def _time_flow(state: State, flow: Record) -> None:
     while stream != NONE:
         state.progress[stream].latency = state.progress[stream].sending = 0
         stream = state.progress[stream].next + 0
-    flow.ideal = 0
+    flow.ideal = state.streams[flow.stream].duration
     for place in range(flow.senders):
         sender, hop = state.senders[flow.first_sender + place], state.hops[flow.first_hop + place]
         lane, sender.latency, sender.sending = state.lanes[sender.lane], hop.tail, hop.weight
@@ -85,6 +87,8 @@ def _time_flow(state: State, flow: Record) -> None:
     for sender in state.senders[flow.first_sender : flow.first_sender + flow.senders]:
         link = state.lanes[sender.lane].link + 0
         flow.error_allowance = min(flow.error_allowance, error_allowance_at(state, link, flow.account, flow.ideal))
+    if state.streams[flow.stream].duration:
+        flow.error_allowance = max(flow.error_allowance, _ALLOWANCE_OF_A_LOAD)
 
 
 @inlined

@@ -37,7 +37,7 @@ def start_soon(state: State, first: int) -> None:
     status.starting += 1
     size = stream.total_bytes + 0.0 if stream.bundle == NO_BUNDLE else state.bundles[stream.bundle].largest
     link = state.link_of_port[stream.src]
-    life = size / state.lanes[link].link_rate
+    life = max(size / state.lanes[link].link_rate, stream.duration)
     request_sweep(state, life, error_allowance_at(state, link, stream.account + 0, life))
 
 
@@ -100,7 +100,8 @@ def _route(state: State, first: int) -> bool:
         _begin_flow(state, progress.flow + 0, first)
     put_on_lanes(state, progress.flow + 0, hops, turns, senders, is_new)
     flow = state.flows[progress.flow]
-    flow.is_fresh, flow.is_draining, flow.is_queued, flow.is_held, flow.pace = True, False, False, False, math.inf
+    flow.is_fresh, flow.is_draining, flow.is_queued, flow.is_held = True, False, False, False
+    flow.pace = 1 / given.duration if given.duration else math.inf
     # A start may wait a little for a sweep, and its first rate then counts from the true start. Among queues the
     # shortest wait does not count, or short messages would pass them with a good part of their bytes unseen.
     status = state.status[0]

@@ -98,7 +98,8 @@ def _step_for_all(state: State) -> float:
     for index in state.awake[: status.awake]:
         flow = state.flows[index]
         longest, hops = min(longest, _longest_step(state, flow)), hops + flow.hops
-        status.may_rest &= state.is_program[flow.account]
+        # A steady load that rested would keep its rates, and starve the short flows that are there to measure it.
+        status.may_rest &= state.is_program[flow.account] and not state.streams[flow.stream].duration
         hops += _LARGE_SWEEP * state.is_program[flow.account]
         if not flow.is_ending:
             steps_per_ps, delay = (
