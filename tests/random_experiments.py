@@ -17,6 +17,8 @@ from netsim.topology.kinds import topology_spec
 NODE = {"gpus": 2, "scale_up": {"bandwidth": "200GB/s"}, "pcie": {"bandwidth": "64GB/s"}, "launch_overhead": "1us"}
 RAILS = {"kind": "rail", "endpoints": 20, "radix": 8}
 OWN_SOFTWARE = {"prefetches_weights": True, "layer_launch": "100us", "overlaps_backward": True}
+SERVING_SOFTWARE = ["vllm", "sglang", "trtllm", "eager"]
+TRAINING_SOFTWARE = [name for name in catalogue.entries("workloads/software") if name not in SERVING_SOFTWARE]
 
 
 def draw_experiment(seed):
@@ -127,7 +129,7 @@ def add_transport(rng, experiment):
 def add_classes(rng, experiment):
     experiment["classes"] = {name: {"priority": rng.choice([0, 0, 1]), "weight": rng.choice([1, 3])} for name in "ab"}
     for job in experiment["workload"].get("jobs") or [experiment["workload"]]:
-        kinds = ("default", "tensor", "data", "storage")
+        kinds = ("default", "tensor", "data", "storage", "kv_cache")
         job["traffic_class"] = rng.choice(["a", "b", {kind: rng.choice("ab") for kind in kinds}])
 
 
@@ -201,6 +203,8 @@ def draw_job(rng, topology, places):
     draw = rng.choice([draw_messages, draw_flows, draw_collective, draw_training, draw_training])
     if "storage" in topology and rng.random() < 0.3:
         draw = draw_loader
+    elif draw is draw_training and rng.random() < 0.4:
+        draw = draw_serving
     job = draw(rng, min(places, 8)) | {"placement": rng.choice(["packed", "spread", "random", "domains"])}
     if job["kind"] == "collective" and ALGORITHMS[job["algorithm"]].needs_scale_up and "node" not in topology:
         job["algorithm"] = "auto"
@@ -252,7 +256,7 @@ def draw_training(rng, most):
     model |= rng.choice([{}, {"latent": {"kv_rank": 8, "rope_size": 4}, "shared_experts": 1, "dense_layers": 1}])
     return {
         "kind": "training",
-        "software": rng.choice([None, None, None, OWN_SOFTWARE, *catalogue.entries("workloads/software")]),
+        "software": rng.choice([None, None, None, OWN_SOFTWARE, *TRAINING_SOFTWARE]),
         "precision": rng.choice(["bf16", "fp8"]),
         "recompute": rng.choice(["none", 0.5]),
         "gradient_bytes": rng.choice([None, 4]),
@@ -266,6 +270,42 @@ def draw_training(rng, most):
         "bucket_size": rng.choice(["1kB", "1MB"]),
         "expert_skew": rng.choice([0, 1]),
         "compute_scale": rng.choice([0.01, 1]),
+    }
+
+
+def draw_serving(rng, most):
+    model = {"layers": 2, "hidden": 32, "heads": 2, "vocabulary": 64, "experts": rng.choice([1, 4])}
+    model |= rng.choice([{}, {"latent": {"kv_rank": 8, "rope_size": 4}, "shared_experts": 1, "dense_layers": 1}])
+
+    def pool(gpus):
+        parallel = {}
+        for axis in rng.sample(["tensor", "pipeline", *["data"] * (model["experts"] > 1)], 2):
+            parallel[axis] = rng.choice([1, 2, 2]) if gpus > 1 else 1
+            gpus //= parallel[axis]
+        if parallel.get("data", 1) > 1:
+            parallel["expert"] = rng.choice([2, 2 * parallel.get("tensor", 1)])
+        limits = {"max_batch": rng.choice([None, 2]), "max_tokens": rng.choice([None, 64])}
+        return {
+            "count": rng.randint(1, gpus),
+            "parallel": parallel,
+            "dispatch": {"overlap": rng.random() < 0.3},
+            **limits,
+        }
+
+    pools = {"prefill": pool(most // 2), "decode": pool(most // 2)} if most > 1 and rng.random() < 0.5 else {}
+    requests = {"count": rng.randint(1, 6), "input_tokens": [40, 200], "output_tokens": [1, 5]}
+    requests |= rng.choice([{"rate": 20_000}, {"clients": 3}]) | {"shared_tokens": rng.choice([0, 32])}
+    # Real engines would keep a model this small waiting for milliseconds, beside other jobs' traffic.
+    software = catalogue.read("software", rng.choice(SERVING_SOFTWARE)) | {"request_overhead": "3us"}
+    software |= {"iteration_overhead": "1us", "transfer_overhead": "2us", "scale": 0.05}
+    return {
+        "kind": "serving",
+        "model": model,
+        "precision": rng.choice(["bf16", "fp8", "fp4"]),
+        "software": software,
+        "requests": requests,
+        "targets": {"first_token": "1ms"},
+        **(pools or {"replicas": pool(most)}),
     }
 
 

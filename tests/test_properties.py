@@ -31,6 +31,11 @@ def leaves_traffic_under_way(experiment):
     return steps_on or any(job["kind"] == "synthetic" or "data" in job for job in jobs)
 
 
+def serves(experiment):
+    """Serving's batches follow its times, so its bytes differ a little between engines."""
+    return any(job["kind"] == "serving" for job in jobs_of(experiment))
+
+
 def header_of(experiment):
     return experiment.get("header_size", TECHNOLOGIES[experiment.get("technology", "infiniband")].header_size)
 
@@ -111,6 +116,16 @@ def check_parts_add_up_to_totals(experiment, record, results):
     assert totals == pytest.approx([record["bytes_delivered"]] * len(totals), abs=4)
 
 
+def check_every_request_is_answered(experiment, results):
+    if serves(experiment):
+        table = results.requests(0)
+        assert len(table) == sum(job["requests"]["count"] for job in jobs_of(experiment) if "requests" in job)
+        later = (table["per_token_s"] * (table["output_tokens"] - 1)).fillna(0)
+        assert np.allclose(table["arrival_s"] + table["first_token_s"] + later, table["end_s"], rtol=1e-9, atol=0)
+        assert table["first_token_network_s"].between(0, table["first_token_s"] + 1e-11).all()
+        assert table["later_network_s"].between(0, later + 1e-11).all()
+
+
 def check_every_metric_is_declared(record):
     assert [name for name in record if not find(name)] == ["case", "run", "error", "warnings"]
 
@@ -168,7 +183,8 @@ def check(seed):
         compiled, also = run(experiment | {"engine": "packet"})
         assert {name for name in record if record[name] != compiled[name]} == {"engine", "wall_time_s", "run"}
         assert "sample_interval" not in experiment or also.series(0).equals(results.series(0))
-    if experiment["engine"] == "packet" and not leaves_traffic_under_way(experiment):
+    check_every_request_is_answered(experiment, results)
+    if experiment["engine"] == "packet" and not leaves_traffic_under_way(experiment) and not serves(experiment):
         assert record["bytes_delivered"] == run(without_packets(experiment))[0]["bytes_delivered"]
     if experiment["engine"] == "packet" and not is_open_loop(experiment):
         unskipped, _ = run(experiment | {"engine": "hybrid", "tolerance": 0})
@@ -255,7 +271,7 @@ def check_hybrid(seed):
     check_parts_add_up_to_totals(experiment, record, results)
     check_every_metric_is_declared(record)
     assert (results.links(0)["busy_s"] <= 1.02 * record["link_time_s"]).all()
-    if not leaves_traffic_under_way(experiment):
+    if not leaves_traffic_under_way(experiment) and not serves(experiment):
         exact, _ = run(without_packets(experiment))
         assert record["bytes_delivered"] == exact["bytes_delivered"]
     watched, _ = run(experiment | {"sample_interval": "170us"})

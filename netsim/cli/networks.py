@@ -134,11 +134,11 @@ def calibrate(
 
 
 def pin(
-    experiment: Annotated[str, typer.Argument(help="The training run that was measured, as an experiment.")],
-    step_time: Annotated[str, typer.Argument(help="How long its step took, such as 12.3s.")],
+    experiment: Annotated[str, typer.Argument(help="The training or serving run that was measured, as an experiment.")],
+    step_time: Annotated[str, typer.Argument(help="How long its step took, or a token in serving, such as 12.3s.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The pinned software, a YAML file.")],
 ) -> None:
-    """Scale a training step's compute to match a measured step, for use at other sizes and on other networks."""
+    """Scale compute to match a measured step or time per token, for use at other sizes and on other networks."""
     import yaml
 
     from netsim.experiment.studies.pin import pinned_software
@@ -147,7 +147,7 @@ def pin(
     require_replaceable(output, "software")
     with working():
         software = pinned_software(experiment, step_time)
-    text = f"# Pinned to a measured step\n{yaml.safe_dump(software, sort_keys=False)}"
+    text = f"# Pinned to a measured time\n{yaml.safe_dump(software, sort_keys=False)}"
     write_signed(output, text, Signature("software"))
     print(f"software.scale: {software['scale']:.4g}")
     if not 2 / 3 < software["scale"] < 3 / 2:

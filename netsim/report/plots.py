@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ from netsim.support.outputs import Signature, remove_if_signed
 from netsim.support.settings import parse
 
 _SPLIT_KEYS = ("workload.pattern", "workload.op", "workload", "workload.path")
+_SERVING_LOADS = ("workload.requests.rate", "workload.requests.clients")
+_AGAINST_THROUGHPUT = ("first-token", "per-token")
 _MOST_SPLITS = 12
 _ONE_PANEL = "none"
 
@@ -134,9 +137,11 @@ def plan_charts(results: Results, settings: PlotSettings) -> tuple[pd.DataFrame,
             if not metric.plot or (metric.only_with or metric.name) not in metrics:
                 continue
             if not metric.family:
-                # A training run's length says only how many steps were simulated.
-                is_of_steps = "step_time_s" in metrics and summary["step_time_s"].notna().all()
-                if not (metric.name == "completion_time_s" and is_of_steps):
+                # The length of training or serving says only how many steps or requests were simulated.
+                says_little = any(
+                    name in metrics and summary[name].notna().all() for name in ("step_time_s", "tokens_per_s")
+                )
+                if not (metric.name == "completion_time_s" and says_little):
                     diagonal = metric.name == "accepted_load" and axis in LOADS
                     charts[metric.plot] = Chart(
                         axis, {metric.name: ""}, metric.title, series, split, diagonal, settings
@@ -147,6 +152,9 @@ def plan_charts(results: Results, settings: PlotSettings) -> tuple[pd.DataFrame,
                     axis, {}, y_title, series, split, settings=settings
                 )
                 chart.metrics[metric.name] = f"{title(metric.subject)} links"
+        for name in _AGAINST_THROUGHPUT:
+            chart = charts[name] if axis in _SERVING_LOADS and not x else None
+            charts[f"{name}-against-throughput"] = chart and replace(chart, x="tokens_per_s")
     return summary, charts
 
 
@@ -172,8 +180,8 @@ def _summary(results: Results, x: str | None, by: str | None, split: str | None)
 def _default_axis(summary: pd.DataFrame, varied: list[str]) -> str:
     """Choose the x axis: the load, or else the numeric setting of every run that has the most values."""
     complete = [key for key in varied if key != "case" and summary[key].notna().all()]
-    if "workload.load" in complete:
-        return "workload.load"
+    if load := next((key for key in ("workload.load", *_SERVING_LOADS) if key in complete), None):
+        return load
     # A number that is determined by a name, as a size is by a model, makes no axis for a line.
     names = [key for key in complete if not is_numeric(summary[key])]
     numeric = [

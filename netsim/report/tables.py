@@ -50,6 +50,9 @@ def summary_table(results: Results) -> Table:
         # With storage, bytes and the length of a training run say only how much was simulated.
         unwanted = ["bytes_delivered", *([] if any(map(is_missing, steps)) else ["completion_time_s"])]
         metrics = [name for name in metrics if name not in unwanted and any(_known(summary, name))]
+    elif "per_token_mean_s" in names and not any(map(is_missing, (row["tokens_per_s"] for row in summary))):
+        # The requests decide how long serving lasts.
+        metrics = [name for name in metrics if name not in ("bytes_delivered", "completion_time_s")]
     elif "step_time_s" in names and _known(summary, "step_time_s") == _known(summary, "completion_time_s"):
         metrics.remove("completion_time_s")
     # Runs of different sizes must not pass for a comparison of like with like.

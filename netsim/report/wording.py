@@ -18,7 +18,12 @@ _PREFIXES: dict[str, list[tuple[float, str]]] = {
     "W": [(1, "W"), (1e3, "kW"), (1e6, "MW")],
     "": [(1, "")],
 }
-_TITLES_OF_KEYS = {"workload.load": "offered load", "faults.links": "share of links at fault"}
+_TITLES_OF_KEYS = {
+    "workload.load": "offered load",
+    "workload.requests.rate": "requests a second",
+    "workload.requests.clients": "clients",
+    "faults.links": "share of links at fault",
+}
 
 
 def plot_format(name: str) -> str:

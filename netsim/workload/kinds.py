@@ -10,6 +10,7 @@ KINDS = Kinds(
     collective="netsim.workload.collective:CollectiveSpec",
     trace="netsim.workload.trace:TraceSpec",
     training="netsim.workload.training.spec:TrainingSpec",
+    serving="netsim.workload.serving.spec:ServingSpec",
     fitted="netsim.workload.trace:FittedSpec",
     loader="netsim.workload.storage.steps:LoaderSpec",
     stream="netsim.workload.storage.stream:FileStreamSpec",

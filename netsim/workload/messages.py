@@ -150,11 +150,3 @@ class Messages(Workload):
         src, dst, size, start = self.table.T
         times = {"start_s": (begin + start) / PS_PER_S, "end_s": ends / PS_PER_S, "slowdown": np.nan}
         return records(len(ends), MESSAGE_LOG, src=rank_of[src], dst=rank_of[dst], bytes=size, **times)
-
-
-def joined_messages(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Join the jobs' message tables into one, with each row's job number."""
-    logs = {job: own["messages"] for job, own in enumerate(tables) if "messages" in own}
-    for job, log in logs.items():
-        log["job"] = job
-    return {"messages": np.concatenate(list(logs.values()), dtype=MESSAGE_LOG)} if logs else {}

@@ -44,6 +44,28 @@ declare(
     Metric("fits_memory", "", "fits memory"),
 )
 
+# Serving
+_OF_SERVING = Metric("", "s", "", "lower", in_summary=True, for_each_job=True)
+_FIRST_TOKEN = replace(_OF_SERVING, is_latency=True)
+declare(
+    Metric("tokens_per_s", "/s", "tokens", "higher", in_summary=True, for_each_job=True),
+    Metric("input_tokens_per_s", "/s", "input tokens", "higher", for_each_job=True),
+    replace(_FIRST_TOKEN, name="first_token_mean_s", title="mean first token"),
+    replace(
+        _FIRST_TOKEN, name="first_token_p99_s", title="p99 first token", plot="first-token", in_summary_of_job=True
+    ),
+    replace(_OF_SERVING, name="per_token_mean_s", title="mean time per token"),
+    replace(_OF_SERVING, name="per_token_p99_s", title="p99 time per token", plot="per-token", in_summary_of_job=True),
+    replace(_FIRST_TOKEN, name="request_time_mean_s", title="mean request time", in_summary=False),
+    Metric("within_targets_share", "", "within targets", "higher", True, "within-targets", for_each_job=True),
+    Metric("requests_in_flight_mean", "", "mean requests in flight", for_each_job=True),
+    Metric("prefix_hit_share", "", "prefix hit share", for_each_job=True),
+    Metric("kv_cache_bytes", "B", "KV cache of a GPU"),
+    time_spent("kv_transfer_mean_s", "mean KV transfer"),
+    replace(time_spent("first_token_network_share", "network's share of first token"), unit=""),
+    replace(time_spent("per_token_network_share", "network's share per token"), unit=""),
+)
+
 # Collectives
 declare(
     Metric("iteration_time_s", "s", "iteration time", "lower", in_summary=True, for_each_job=True),

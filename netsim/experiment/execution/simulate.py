@@ -127,7 +127,7 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> tuple[Run
     tables = tables_of(network, outcome)
     if sampler:
         prefixes = [outcome.job_prefixes[name] for name in spec.workload.job_names()]
-        tables |= series_tables(network, sampler.finish(), prefixes)
+        tables |= series_tables(network, sampler.finish(), prefixes, tables.get("requests"))
         if sampler.interval != spec.sample_interval:
             warnings.append(f"to bound their memory, the series have an interval of {TIME.format(sampler.interval)}")
     # Last, since it moves the network on.

@@ -264,7 +264,23 @@ class Results:
                 f"run {row} has no table of messages; `messages` and `flows` workloads have one, "
                 "and traces and training steps have a `timeline`"
             ) from None
-        table = table.dropna(axis="columns", how="all")
+        return self._with_job_names(row, table.dropna(axis="columns", how="all"))
+
+    def requests(self, row: int) -> "pd.DataFrame":
+        """Return each request's tokens, replicas and times, such as `arrival_s`, `first_token_s` and `per_token_s`.
+
+        Args:
+            row: The run's number in `table`.
+
+        Raises:
+            InputError: If there is no such run, or it has no `serving` workload.
+        """
+        try:
+            return self._with_job_names(row, _frame(self._table(row, "requests")))
+        except KeyError:
+            raise InputError(f"run {row} has no table of requests; only a `serving` workload has one") from None
+
+    def _with_job_names(self, row: int, table: "pd.DataFrame") -> "pd.DataFrame":
         jobs = self.settings(row)["workload"].get("jobs")
         if not jobs:
             return table.drop(columns="job")

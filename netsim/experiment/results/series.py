@@ -9,6 +9,7 @@ from netsim.network.sampler import Sample
 from netsim.support.compiled import Records
 from netsim.support.metrics import Metric, declare
 from netsim.support.units import PS_PER_S
+from netsim.workload.serving.figures import series_of
 
 _BUSIEST_LINKS = 5
 
@@ -25,7 +26,9 @@ declare(
 )
 
 
-def series_tables(network: Network, samples: list[Sample], job_prefixes: list[str]) -> dict[str, np.ndarray]:
+def series_tables(
+    network: Network, samples: list[Sample], job_prefixes: list[str], requests: Records | None
+) -> dict[str, np.ndarray]:
     """Return the `series` of a run, with a row for each interval, and the `series_names` of its columns."""
     times = np.array([sample.time for sample in samples])
     intervals = np.maximum(np.diff(times), 1)
@@ -36,6 +39,9 @@ def series_tables(network: Network, samples: list[Sample], job_prefixes: list[st
         columns |= _deliveries(f"{name}_", accounts[:, index], intervals)
     for index, name in enumerate(network.settings.classes or ()):
         columns |= _deliveries(f"{name}_class_", accounts[:, :, index], intervals)
+    for job, prefix in enumerate([f"{name}_" for name in job_prefixes] or [""]):
+        if requests is not None and len(own := requests[requests["job"] == job]):
+            columns |= {prefix + name: column for name, column in series_of(own, times / PS_PER_S).items()}
     columns |= _links(network, samples, intervals)
     if network.counts_congestion:
         columns |= {name: np.diff([sample.congestion[name] for sample in samples]) for name in COUNTS}

@@ -7,6 +7,7 @@ from netsim.network import Network
 from netsim.network.meter import Meter, bin_edges
 from netsim.support.units import PS_PER_S
 from netsim.workload.base import Outcome
+from netsim.workload.serving.figures import REQUEST
 
 # The units of the columns of all stored tables. The other columns are counts, shares and names.
 COLUMN_UNITS = {
@@ -14,6 +15,7 @@ COLUMN_UNITS = {
     "buffer_bytes": "B",
     "bytes": "B",
     **dict.fromkeys(["latency_s", "busy_s", "stalled_s", "paused_s", "from_s", "to_s", "start_s", "end_s"], "s"),
+    **{name: "s" for name in REQUEST.names or () if name.endswith("_s")},
 }
 
 

@@ -1,4 +1,4 @@
-"""Scales a training step's compute so that the step takes as long as one that was measured."""
+"""Scales compute so that a training step, or a token in serving, takes as long as was measured."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +10,7 @@ from netsim.experiment.spec.run import RunSpec
 from netsim.support.errors import InputError, RunError, located
 from netsim.support.progress import task
 from netsim.support.units import TIME, seconds
+from netsim.workload.serving.spec import ServingSpec
 from netsim.workload.training.spec import TrainingSpec
 
 _CLOSE_ENOUGH, _MOST_TRIALS = 5e-4, 12
@@ -17,7 +18,7 @@ _LEAST_SCALE, _MOST_SCALE = 0.1, 10
 
 
 def pinned_software(experiment: Mapping[str, Any] | str | Path, step_time: str) -> dict[str, Any]:
-    """Return the `software` with which an experiment's one training step takes `step_time`.
+    """Return the `software` with which an experiment's one training step, or its mean token, takes `step_time`.
 
     Raises InputError if the experiment is something else, or if no plausible compute gives that time.
     """
@@ -25,9 +26,12 @@ def pinned_software(experiment: Mapping[str, Any] | str | Path, step_time: str) 
         wanted = seconds(TIME.parse(step_time))
     plan = make_plan(experiment)
     runs = plan.runs
-    if len(plan.rows) != 1 or not isinstance(runs[0].spec.workload, TrainingSpec):
-        raise InputError("the experiment must be the one run that was measured: a `training` workload, with no sweep")
+    if len(plan.rows) != 1 or not isinstance(runs[0].spec.workload, TrainingSpec | ServingSpec):
+        raise InputError(
+            "the experiment must be the one run that was measured: a `training` or `serving` workload, with no sweep"
+        )
     spec, software = runs[0].spec, runs[0].spec.workload.software
+    what = "a token" if isinstance(spec.workload, ServingSpec) else "the step"
     scale, last = software.scale, None
     with task("pinning the step"):
         for _ in range(_MOST_TRIALS):
@@ -42,17 +46,21 @@ def pinned_software(experiment: Mapping[str, Any] | str | Path, step_time: str) 
             )
             if scale == last[0]:
                 raise InputError(
-                    f"the step takes {found:.4g} s even with its compute scaled by {scale:g}, and not {wanted:.4g} s; "
+                    f"{what} takes {found:.4g} s even with its compute scaled by {scale:g}, and not {wanted:.4g} s; "
                     "check that the experiment describes the run that was measured"
                 )
-    raise RunError(f"the step time did not settle on {wanted:.4g} s in {_MOST_TRIALS} trials; try `engine: flow`")
+    raise RunError(f"the time of {what} did not settle on {wanted:.4g} s in {_MOST_TRIALS} trials; try `engine: flow`")
 
 
 def _times(spec: RunSpec, scale: float) -> tuple[float, float]:
-    """Return the step's time with compute scaled by `scale`, and its time on an ideal network."""
-    assert isinstance(spec.workload, TrainingSpec)
+    """Return the time with compute scaled by `scale`, and about what it would be on an ideal network."""
+    assert isinstance(spec.workload, TrainingSpec | ServingSpec)
     software = spec.workload.software.model_copy(update={"scale": scale})
     result = simulate(spec.model_copy(update={"workload": spec.workload.model_copy(update={"software": software})}))
     if result.error:
         raise RunError(result.error)
-    return result.metrics["step_time_s"], result.metrics["ideal_network_time_s"]
+    if isinstance(spec.workload, TrainingSpec):
+        return result.metrics["step_time_s"], result.metrics["ideal_network_time_s"]
+    if (per_token := result.metrics["per_token_mean_s"]) is None:
+        raise InputError("workload.requests: each has one output token, so there is no time between tokens to pin")
+    return per_token, per_token * (1 - result.metrics["per_token_network_share"])

@@ -21,7 +21,6 @@ from netsim.support.units import NEVER, PS_PER_S, seconds
 from netsim.workload.base import CallCounts, Lengths, Outcome, Workload, WorkloadSpec, play, wind_down
 from netsim.workload.delivery import delivered_so_far, delivery_metrics
 from netsim.workload.jobs.starvation import StarvationWatch
-from netsim.workload.messages import joined_messages
 from netsim.workload.synthetic.background import Background, BackgroundSpec
 from netsim.workload.synthetic.open_loop import OpenLoop
 
@@ -229,13 +228,25 @@ class Jobs(Workload):
             metrics |= delivered_so_far(network, duration)
         if fit := [each.metrics["fits_memory"] for each in outcomes.values() if "fits_memory" in each.metrics]:
             metrics["fits_memory"] = all(fit)
-        tables = joined_messages([outcomes[job].tables if job in outcomes else {} for job in self.jobs])
+        tables = _joined_tables([outcomes[job].tables if job in outcomes else {} for job in self.jobs])
         first_start = min(job.start for job in self.jobs)
         whole = Outcome(metrics, link_use, duration, warnings, tables, measured_from=first_start, job_prefixes=prefixes)
         for job, own in outcomes.items():
             whole.lengths |= of_job(numbers[job], own.lengths)
             whole.longer += [of_job(numbers[job], request) for request in own.longer]
         return whole
+
+
+def _joined_tables(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Join the jobs' tables of messages, and those of requests, with each row's job number."""
+    joined = {}
+    for name in ("messages", "requests"):
+        logs = {job: own[name] for job, own in enumerate(tables) if name in own}
+        for job, log in logs.items():
+            log["job"] = job
+        if logs:
+            joined[name] = np.concatenate(list(logs.values()), dtype=log.dtype)
+    return joined
 
 
 def of_job(number: int, lengths: Lengths) -> Lengths:
@@ -247,7 +258,7 @@ def _figures(outcome: Outcome, alone: Outcome) -> dict[str, Any]:
     """Return a job's own metrics, without the job's prefix."""
     beside_others, by_itself = (each.judged_by or each.link_time for each in (outcome, alone))
     slowdown = beside_others / by_itself if by_itself else 1.0
-    own = {name: value for name, value in outcome.metrics.items() if describe(name).for_each_job}
+    own = {name: value for name, value in outcome.metrics.items() if describe(name).for_each_job or name == "saturated"}
     return {"time_s": seconds(outcome.link_time), "alone_s": seconds(alone.link_time), "slowdown": slowdown, **own}
 
 

@@ -1,0 +1,1 @@
+"""Serving a language model: requests, replicas that batch them, and their traffic."""
