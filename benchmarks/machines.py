@@ -18,6 +18,11 @@ VARIANTS = {
         {"gpu": {"memory": "96GiB", "memory_bandwidth": "2.4TB/s", "matmul_efficiency": 0.7 * (5 / 7) ** (1 / 3)}},
     ),
     "h800": ("h100", {"scale_up": {"bandwidth": "200GB/s"}}),
+    # An H200's memory, with a seventh of its arithmetic.
+    "h20-3e": (
+        "h200",
+        {"gpu": {"teraflops": 148, "fp8_teraflops": 296, "multiprocessors": 78, "matmul_efficiency": 0.9}},
+    ),
     "gb300": ("gb200", {}),
     "gh200": ("h200", {"nccl": {"nvls": False, "cpu": "arm"}}),  # its GPUs are linked in pairs, without a switch
 }
