@@ -153,8 +153,8 @@ def plan_charts(results: Results, settings: PlotSettings) -> tuple[pd.DataFrame,
                 )
                 chart.metrics[metric.name] = f"{title(metric.subject)} links"
         for name in _AGAINST_THROUGHPUT:
-            chart = charts[name] if axis in _SERVING_LOADS and not x else None
-            charts[f"{name}-against-throughput"] = chart and replace(chart, x="tokens_per_s")
+            against_load = charts[name] if axis in _SERVING_LOADS and not x else None
+            charts[f"{name}-against-throughput"] = against_load and replace(against_load, x="tokens_per_s")
     return summary, charts
 
 
