@@ -67,9 +67,12 @@ def exchange(ranks, **settings):
 
 
 def dense(other):
-    before = measure(other, llama(FAT_TREE | {"radix": 64}, "ecmp", 16_384))
-    show("Llama 3 405B, 16,384 GPUs", measure(HERE, llama(FAT_TREE | {"radix": 64}, "ecmp", 16_384)), before, "other")
-    show("Llama 3 405B, 131,072 GPUs", measure(HERE, llama(FAT_TREE, "ecmp", 131_072)), before, "other on 16,384")
+    for case, experiment in {
+        "16,384 GPUs": llama(FAT_TREE | {"radix": 64}, "ecmp", 16_384),
+        "131,072 GPUs, rings": llama(FAT_TREE, "ecmp", 131_072) | {"workload.algorithm": "ring"},
+        "131,072 GPUs": llama(FAT_TREE, "ecmp", 131_072),
+    }.items():
+        show(f"Llama 3 405B, {case}", measure(HERE, experiment), measure(other, experiment), "other")
 
 
 def adaptive(_):
