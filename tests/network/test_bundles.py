@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 import simpy
-from helpers import BYTE_TIME, DRAGONFLY_72, ROUTINGS, idle_time, run, run_one, switch, textbook_network
+from helpers import (
+    BYTE_TIME,
+    DRAGONFLY_72,
+    ROUTINGS,
+    idle_time,
+    run,
+    run_one,
+    run_with_defaults,
+    switch,
+    textbook_network,
+)
 
 import netsim
 from netsim import InputError
@@ -130,3 +140,13 @@ def test_more_pairs_than_packets_can_have_are_refused_before_a_run():
     assert make_plan(experiment).runs[0].spec.engine == "flow"
     with pytest.raises(InputError, match="pairs of ranks"):
         make_plan(experiment | {"engine": "hybrid"})
+
+
+@pytest.mark.slow
+def test_swinging_detours_do_not_add_up_to_a_slow_all_to_all():
+    """On this partly filled dragonfly, UGAL's split never settles."""
+    topology = {"kind": "dragonfly", "endpoints": 128}
+    small, large = (run_with_defaults(topology, exchange(size), engine="flow") for size in ("16MB", "128MB"))
+    packets = run_with_defaults(topology, exchange("16MB"), engine="packet")
+    assert picoseconds(small) == pytest.approx(picoseconds(packets), rel=0.2)
+    assert picoseconds(large) == pytest.approx(8 * picoseconds(packets), rel=0.2)

@@ -145,7 +145,7 @@ def put_on_lanes(state: State, index: int, hops: Records, turns: Records, sender
         turn = state.turns[hop.first_turn + hop.turns]
         hop.turns += 1
         state.hops[end].inputs = min(state.hops[end].inputs + 1, 2**15 - 1)
-        turn.next, turn.is_detour, turn.rate, turn.carried = end, given.is_detour, 0, 0
+        turn.next, turn.is_detour, turn.rate, turn.carried, turn.lead = end, given.is_detour, 0, 0, 0
         turn.idle_share = given.weight / (start.detour_weight if given.is_detour else start.weight)
         turn.share = 0.0 if given.is_detour else given.weight / start.weight
     flow.is_on_lanes = True

@@ -33,7 +33,9 @@ def settle(state: State, index: int) -> bool:
         return False
     needs_sweep = flow.needs_sweep or (flow.is_queued and flow.rate_change > STILL) or is_controlling(state, flow)
     # Among a program's flows, one that could take far longer steps than the others rests for a step of its own.
-    rest = own_step(state, flow) if status.may_rest and flow.is_queued else 0.0
+    # A bundle under UGAL may not, since its rates swing, and it would keep those of a bad moment.
+    may_rest = status.may_rest and flow.is_queued and not (flow.is_bundle and state.routes.may_detour)
+    rest = own_step(state, flow) if may_rest else 0.0
     rest = rest if rest > _STEPS_IN_A_REST * status.step else 0.0
     return (rest > 0 or not needs_sweep) and _fall_asleep(state, index, needs_sweep, rest)
 

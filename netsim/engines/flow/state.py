@@ -128,6 +128,7 @@ TURN = record_type(
     idle_share="f4",  # its share of the direct routes, or of the detours, on idle links
     next="i4",  # the hop that it leads to
     is_detour="?",
+    lead="f8",  # where a bundle forks, the bytes by which this branch is ahead of the one that is furthest behind
 )
 SENDER = record_type(
     bytes="f8",  # on the wire

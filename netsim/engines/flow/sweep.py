@@ -176,30 +176,37 @@ def _share_queue(state: State, hop: Record, lane: Record, arrivals: float) -> fl
 def _feed_back(state: State, flow: Record) -> None:
     """Add to each hop what its traffic meets beyond it, and tell its lane of the waits at the next switch.
 
-    A bundle's bytes are bound for their own branches, so it gets on only as far as on the worst. Under a window, its
+    A bundle's bytes are bound for their own branches, so it gets on only as far as on the branch that is furthest
+    behind. The worst branch of each single step would add up every swing of the queues. Under a window, a bundle's
     sender stands for connections to many places, and must suit the worst of them.
     """
+    step = state.status[0].step
     has_window, acks_queue = state.settings[0].has_window, state.settings[0].acks_queue
     for index in range(flow.first_hop + flow.hops - 1, flow.first_hop - 1, -1):
         hop = state.hops[index]
-        wait = delay = reply_delay = marks = trims = surplus = loss = 0.0
-        for turn in state.turns[hop.first_turn : hop.first_turn + hop.turns]:
+        wait = delay = reply_delay = marks = trims = surplus = 0.0
+        is_fork = flow.is_bundle and hop.turns > 1 and not hop.is_choice
+        turns, loss = state.turns[hop.first_turn : hop.first_turn + hop.turns], -math.inf if is_fork else 0.0
+        for turn in turns:
             following = state.hops[turn.next]
             wait += turn.share * following.wait
             part = 1 / following.inputs
             if following.inputs > 1 and following.arrivals > 1e-12:
                 part = min(turn.rate / following.arrivals, 1)
             trims, reply_delay = trims + part * following.trims, reply_delay + turn.share * following.reply_delay
-            is_fork = flow.is_bundle and hop.turns > 1 and not hop.is_choice
             if is_fork and has_window:
                 delay, marks = max(delay, following.delay), max(marks, part * following.marks / turn.share)
             else:
                 delay, marks = delay + turn.share * following.delay, marks + part * following.marks
             if is_fork:
-                loss = max(loss, part * following.loss / turn.share)
+                turn.lead -= step * part * following.loss / turn.share
+                loss = max(loss, -turn.lead / step)
                 surplus = max(surplus, part * following.surplus / turn.share)
             else:
                 loss, surplus = loss + part * following.loss, surplus + part * following.surplus
+        if is_fork:
+            for turn in turns:
+                turn.lead += step * loss
         if acks_queue and hop.lane != JUNCTION:
             reply_delay += wait_of_acks(state, state.lanes[hop.lane])
         hop.delay, hop.reply_delay = hop.wait + delay, reply_delay
