@@ -54,7 +54,7 @@ def comparisons_in(results: Results) -> list[Comparison]:
     conditions = [key for key in keys if key.startswith(("workload", "faults")) and summary[key].notna().all()]
     found = []
     for _, rows in summary.groupby(conditions, sort=False) if conditions else [((), summary)]:
-        for metric in ("accepted_load", "step_time_s", "request_time_mean_s", "completion_time_s"):
+        for metric in ("accepted_load", "step_time_s", "request_time_mean_s", "tokens_per_s", "completion_time_s"):
             if metric in rows and rows[metric].notna().any():
                 own, rows = rows[rows[metric].notna()], rows[rows[metric].isna()]
                 naming = [key for key in keys if key not in conditions]

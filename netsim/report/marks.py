@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from netsim.experiment.spec.sweep import DEFAULT_CASE
 from netsim.report.labels import label_log_scale, wrapped
 from netsim.report.style import Look
-from netsim.report.wording import DOES_NOT_FIT, axis_title, best_unit, setting_in_words, title
+from netsim.report.wording import DOES_NOT_FIT, axis_title, best_unit, in_units, setting_in_words, title
 from netsim.support.arithmetic import ceil_div
 from netsim.support.errors import InputError
 from netsim.support.metrics import describe
@@ -88,7 +88,7 @@ class Lines:
         lowest, highest = ticks[0][0], ticks[-1][0]
         # A setting's values carry their own units, and a metric's do not.
         scale, unit = best_unit("" if "." in self._key else describe(self._key).unit, highest)
-        ticks = [(place, f"{place / scale:.4g}" if unit else label) for place, label in ticks]
+        ticks = [(place, in_units("", place / scale) if unit else label) for place, label in ticks]
         panel.set_xlabel(axis_title(title(self._key), unit))
         if self._key in LOADS and self._scale != "log":
             panel.set_xlim(0, highest * 1.04)

@@ -194,12 +194,77 @@ def test_each_token_goes_to_its_experts_and_back_in_every_layer(engine):
 def test_sampled_exchanges_take_as_long_as_those_that_are_sent(changes):
     replicas = changes.get("replicas") or WIDE["replicas"] | changes
     tree = {"kind": "fat_tree", "radix": 4, "endpoints": 8, "bandwidth": "25Gb/s", "node": {"gpu": GPU}}
-    sampled, sent = (
-        run_one(tree, WIDE | {"replicas": replicas}, engine=name, routing="spray") for name in ("flow", "packet")
-    )
+    workload = serving(512, 2, 30, {"clients": 512}, model=EXPERTS, replicas=replicas)
+    sampled, sent = (run_one(tree, workload, engine=name) for name in ("flow", "packet"))
     assert sent["per_token_network_share"] > 0.3
     for name in ("first_token_mean_s", "per_token_mean_s"):
         assert sampled[name] == pytest.approx(sent[name], rel=0.05)
+
+
+def test_no_tokens_come_while_a_failed_link_stalls_the_experts():
+    fault = {"links": [["endpoint0", "switch"]], "at": "3ms", "until": "20ms"}
+    workload = WIDE | {"requests": WIDE["requests"] | {"output_tokens": 200}}
+    settings = {"faults": [fault], "transport.timeout": "8ms", "sample_interval": "2ms", "engine": "flow"}
+    tokens = run(machines(8), workload, **settings).series(0)["tokens_per_s"]
+    assert tokens[3:10].eq(0).all()
+    assert tokens[:2].gt(0).all()
+
+
+@pytest.mark.parametrize("start_us", range(5000, 6000, 200))
+def test_sampled_exchanges_wait_while_a_higher_priority_holds_their_link(start_us):
+    chat = serving(2, 10, 300, {"clients": 2}, model=EXPERTS, replicas={"parallel": {"expert": 2}}, placement=[0, 1])
+    bulk = {"kind": "messages", "messages": [{"src": 0, "dst": 1, "size": "2GB"}], "placement": [0, 2]}
+    jobs = {"kind": "jobs", "jobs": [chat, bulk | {"start": f"{start_us}us", "traffic_class": "urgent"}]}
+    record = run_one(machines(3), jobs, classes={"default": {}, "urgent": {"priority": 1}}, engine="flow")
+    assert record["job0_time_s"] - record["job0_alone_s"] == pytest.approx(2e9 / 50e9, rel=0.05)
+
+
+def test_stored_settings_give_the_same_run():
+    workload = WIDE | {"precision": "fp8", "replicas": WIDE["replicas"] | {"dispatch": {"overlap": True}}}
+    results = run(machines(8), workload, engine="flow")
+    again = netsim.run(results.settings(0), quiet=True)
+    assert again.table["bytes_delivered"][0] == results.table["bytes_delivered"][0]
+
+
+def test_a_token_reads_no_more_of_the_cache_than_its_window():
+    def per_token(output_tokens, **blocks):
+        workload = serving(50, 10, output_tokens, {"clients": 50}, model=SMALL | blocks)
+        return run_one(machines(2), workload)["per_token_mean_s"]
+
+    # The mean token has (1000 x 505 + 19,000 x 1000) / 20,000 tokens in its window.
+    assert per_token(20_000, blocks=[{"window": 1000}]) == pytest.approx(per_token(2 * (975 - 10)), rel=0.005)
+
+
+def test_requests_of_one_instant_share_an_iteration():
+    _, table = served(machines(2, IDEAL_GPU), serving(4, load={"clients": 4}, software=CLOCKWORK))
+    assert table["first_token_s"].tolist() == pytest.approx([0.001] * 4, rel=1e-3)
+
+
+def test_a_transfers_efficiency_holds_for_the_busiest_nic_and_not_within_a_node():
+    def ratio(topology):
+        pools = {"prefill": {}, "decode": {"parallel": {"tensor": 2}}}
+        full, half = (
+            run_one(topology, serving(software=PLAIN | {"transfer_efficiency": each}, **pools), engine="flow")
+            for each in (1, 0.5)
+        )
+        return half["kv_transfer_mean_s"] / full["kv_transfer_mean_s"]
+
+    assert ratio(machines(4)) == pytest.approx(2, rel=0.01)
+    assert ratio(machines(4, gpus=4, scale_up={"bandwidth": "400GB/s"})) == 1
+
+
+def test_a_pipeline_holds_a_cache_as_long_as_all_its_gpus_do():
+    workload = serving(2, 900_000, 2, {"clients": 2}, replicas={"parallel": {"pipeline": 4}})
+    record, table = served(machines(4, GPU | {"memory": "2GB"}), workload)
+    assert 900_000 * TOKEN_BYTES / 4 < record["kv_cache_bytes"] < 2 * 900_000 * TOKEN_BYTES / 4
+    assert table["first_token_s"][1] == pytest.approx(2 * table["first_token_s"][0], rel=0.01)
+
+
+@pytest.mark.parametrize(("load", "is_saturated"), [(0.7, False), (2, True)])
+def test_an_overload_of_decoding_is_marked_before_the_batch_is_full(load, is_saturated):
+    """A request adds a millisecond to each of 50 iterations."""
+    workload = serving(400, 10, 50, {"rate": load / 0.05}, software=CLOCKWORK | {"token_overhead": "1s"})
+    assert run_one(machines(2, IDEAL_GPU), workload)["saturated"] == is_saturated
 
 
 def test_a_slow_gpu_slows_its_replica_for_as_long_as_it_is_slow():

@@ -127,9 +127,10 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> tuple[Run
     tables = tables_of(network, outcome)
     if sampler:
         prefixes = [outcome.job_prefixes[name] for name in spec.workload.job_names()]
-        tables |= series_tables(network, sampler.finish(), prefixes, tables.get("requests"))
+        tables |= series_tables(network, sampler.finish(), prefixes, tables)
         if sampler.interval != spec.sample_interval:
             warnings.append(f"to bound their memory, the series have an interval of {TIME.format(sampler.interval)}")
+    tables.pop("decoded", None)  # only the series need it
     # Last, since it moves the network on.
     run_to_end(network.env, wind_down(network), workload.describe_stall)
     settings = settling.with_defaults(spec, outcome.lengths).resolved()

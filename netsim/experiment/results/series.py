@@ -27,7 +27,7 @@ declare(
 
 
 def series_tables(
-    network: Network, samples: list[Sample], job_prefixes: list[str], requests: Records | None
+    network: Network, samples: list[Sample], job_prefixes: list[str], tables: dict[str, Records]
 ) -> dict[str, np.ndarray]:
     """Return the `series` of a run, with a row for each interval, and the `series_names` of its columns."""
     times = np.array([sample.time for sample in samples])
@@ -40,8 +40,11 @@ def series_tables(
     for index, name in enumerate(network.settings.classes or ()):
         columns |= _deliveries(f"{name}_class_", accounts[:, :, index], intervals)
     for job, prefix in enumerate([f"{name}_" for name in job_prefixes] or [""]):
-        if requests is not None and len(own := requests[requests["job"] == job]):
-            columns |= {prefix + name: column for name, column in series_of(own, times / PS_PER_S).items()}
+        if "requests" in tables and job in tables["requests"]["job"]:
+            own = (tables[name][tables[name]["job"] == job] for name in ("requests", "decoded"))
+            columns |= {
+                prefix + name: column for name, column in series_of(next(own), next(own), times / PS_PER_S).items()
+            }
     columns |= _links(network, samples, intervals)
     if network.counts_congestion:
         columns |= {name: np.diff([sample.congestion[name] for sample in samples]) for name in COUNTS}

@@ -38,6 +38,7 @@ class Inference:
         self._expert_layers = sum(has_experts for _, has_experts in self._layers)
         blocks = Counter(block for block, _ in self._layers if block.attention)
         self._attention = [self._attention_of(*each, cache_width, cache_speed) for each in blocks.items()]
+        self.has_windows = any(each.reach < math.inf for each in self._attention)
         self._attention_overhead = blocks.total() * context.attention(0)
 
     def _parts(self, tokens: int) -> Parts:

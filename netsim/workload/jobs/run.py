@@ -238,9 +238,9 @@ class Jobs(Workload):
 
 
 def _joined_tables(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Join the jobs' tables of messages, and those of requests, with each row's job number."""
+    """Join the jobs' tables of each kind, with each row's job number."""
     joined = {}
-    for name in ("messages", "requests"):
+    for name in ("messages", "requests", "decoded"):
         logs = {job: own[name] for job, own in enumerate(tables) if name in own}
         for job, log in logs.items():
             log["job"] = job

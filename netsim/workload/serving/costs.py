@@ -107,6 +107,8 @@ class ComputeTimes:
         self._logits, self._expert_speed = Curve(inference.logits_time, 2), software.expert_speed
         launching = inference.model.layers * launch_overhead
         self._launch_times = software.decode_launches * launching, software.prefill_launches * launching
+        # Whether a decoding step's time is linear in the tokens that are cached.
+        self.grows_evenly = not (inference.has_windows or self.overlaps or software.decode_launches)
         self._overhead, self._token_overhead = software.iteration_overhead, software.token_overhead
 
     def on_gpu(self, most: int, mean: int, emitted: int, attention: float) -> float:

@@ -31,10 +31,11 @@ Waiting = Generator[simpy.Event, Any, float]  # part of a process; it returns th
 _MOST_SAMPLED = 0.5  # the share of the collectives that are sent in a short run
 _SAME_TIME, _LONGEST_STRETCH = 0.02, 4  # while samples agree this closely, their interval grows up to so many times
 _LOAD_SHARE = 0.9  # of the interval, so that a load has ended when the next sample is due
+_GRACE, _INTERVALS_KEPT = 2, 16  # a load is overdue after so many collectives' times; and the life of a sample
 _EVEN = 0.9  # a sample is sent as an even all-to-all if its senders have this share of the most tokens on average
 
 
-class Step(NamedTuple):
+class ExchangeGroup(NamedTuple):
     """Collectives that start together, and how many times an iteration has them."""
 
     calls: list[tuple[Exchange, np.ndarray]]  # each with its size for one token, and the ranks of one group
@@ -94,8 +95,8 @@ class _Caller:
 
 
 @dataclass
-class _Callers:
-    """A step of one replica."""
+class _PlacedGroup:
+    """An ExchangeGroup on the GPUs of one replica."""
 
     callers: list[_Caller]
     repeats: int
@@ -106,17 +107,29 @@ class _Callers:
         return env.all_of([event for caller in self.callers for event in caller.send(tokens)])
 
 
-def callers_of(steps: list[Step], network: Network, places: np.ndarray, batch_of: np.ndarray) -> list[_Callers]:
+def byte_time_of(network: Network) -> float:
+    """Return the picoseconds in which a GPU's NIC sends a byte."""
+    return 8 * PS_PER_S / int(network.fabric.bandwidth[0]) / network.servers.wiring.stripes
+
+
+def joined(compute: float, exchanges: float, overlaps: bool) -> float:
+    """Return the time of an iteration's compute and collectives together."""
+    return max(compute, exchanges) if overlaps else compute + exchanges
+
+
+def callers_of(
+    steps: list[ExchangeGroup], network: Network, places: np.ndarray, batch_of: np.ndarray
+) -> list[_PlacedGroup]:
     """Return the steps of the replica at some places. `batch_of` has the data-parallel rank of each of its GPUs."""
     return [
-        _Callers([_Caller(network, *call, places, batch_of) for call in step.calls], step.repeats) for step in steps
+        _PlacedGroup([_Caller(network, *call, places, batch_of) for call in step.calls], step.repeats) for step in steps
     ]
 
 
 class InNodeExchanges:
     """A replica's collectives that stay within a node, where they meet no other traffic."""
 
-    def __init__(self, steps: list[_Callers], times: InNodeTimes, latency_share: float) -> None:
+    def __init__(self, steps: list[_PlacedGroup], times: InNodeTimes, latency_share: float) -> None:
         self._steps, self._times, self._latency_share = steps, times, latency_share
         self._counted_at = times.network.now
         self.tokens = 0.0  # of a rank, in the iterations whose traffic has not been counted
@@ -151,12 +164,15 @@ class InNodeExchanges:
 class SentExchanges:
     """A replica's collectives that leave a node, sent one by one."""
 
-    def __init__(self, steps: list[_Callers], network: Network, overlaps: bool) -> None:
+    def __init__(self, steps: list[_PlacedGroup], network: Network, overlaps: bool) -> None:
         self._steps, self._network, self._env, self._overlaps = steps, network, network.env, overlaps
         self._count = sum(step.repeats for step in steps)
 
     def time_of(self, tokens: list[int]) -> tuple[float, int]:
-        """Return the time of an iteration's collectives, and until when that holds without sending any."""
+        """Return the time of an iteration's collectives, and until when that holds without sending any.
+
+        Here that is never, so every iteration goes through `iterate`.
+        """
         return 0, 0
 
     def add(self, tokens: list[int], iterations: float) -> None:
@@ -186,18 +202,21 @@ class SampledExchanges(SentExchanges):
     The bytes of the others follow as a steady load during the next interval.
     """
 
-    def __init__(self, steps: list[_Callers], network: Network, overlaps: bool, interval: Callable[[], float]) -> None:
+    def __init__(
+        self, steps: list[_PlacedGroup], network: Network, overlaps: bool, interval: Callable[[], float]
+    ) -> None:
         super().__init__(steps, network, overlaps)
         self._interval, self._stretch, self._due = interval, 1, 0
         self._load, self._load_due = self._env.event().succeed(), 0  # and when it should have ended
         # Thousands of collectives add up to a token's time, as they do to a program's, so none need be exact.
         network.hints.is_program[[caller.network.account for step in steps for caller in step.callers]] = True
         # A nominal time only scales a sample to other sizes, so it can be rough.
-        self._byte_time = 8 * PS_PER_S / int(network.fabric.bandwidth[0])
+        self._byte_time = byte_time_of(network)
         self._latency = network.model.launch_overhead(2) + 2 * network.model.longest_flight
+        self._sampled_at: dict[tuple[int, bool], int] = {}
         self._changes = [time for time in network.model.changes if time > network.now]
 
-    def _nominal(self, step: _Callers, tokens: int) -> float:
+    def _nominal(self, step: _PlacedGroup, tokens: int) -> float:
         return self._latency + step.callers[0].exchange.size * tokens * self._byte_time
 
     @staticmethod
@@ -223,18 +242,16 @@ class SampledExchanges(SentExchanges):
         for step in self._steps:
             step.unsent += step.repeats * mean
 
-    def _joined(self, compute: float, exchanges: float) -> float:
-        return max(compute, exchanges) if self._overlaps else compute + exchanges
-
     def iterate(self, compute: float, tokens: list[int]) -> Waiting:
         env, begin, left = self._env, self._env.now, 1.0
         while left > 0:
             start, (time, due) = env.now, self.time_of(tokens)
             is_nearly_over = left * self._count < len(self._steps)  # so that a sample would outlast the iteration
             if not time or (due <= start and not is_nearly_over):
+                start += yield from self._wait_for_a_late_load()
                 yield from self._sample(compute, tokens)
                 time, due = self.time_of(tokens)
-            duration = self._joined(compute, time)
+            duration = joined(compute, time, self._overlaps)
             end = start + round(left * duration)
             if end <= due or is_nearly_over:
                 yield env.timeout(max(end - env.now, 0))
@@ -246,19 +263,24 @@ class SampledExchanges(SentExchanges):
         self.add(tokens, left)
         return max(env.now - begin - compute, 0)
 
+    def _wait_for_a_late_load(self) -> Waiting:
+        """Stand still until an overdue load has ended. The collectives that it stands for would have been as late."""
+        begin = self._env.now
+        if begin >= self._load_due and not self._load.triggered:
+            yield self._load
+        return self._env.now - begin
+
     def _sample(self, compute: float, tokens: list[int]) -> Generator[simpy.Event, Any, None]:
         """Time one collective of each step, and then start the load of those that were not sent."""
         env, (expected, _), kind = self._env, self.time_of(tokens), self._kind(tokens)
-        shortest = self._joined(compute, expected) * len(self._steps) / self._count / _MOST_SAMPLED
+        shortest = joined(compute, expected, self._overlaps) * len(self._steps) / self._count / _MOST_SAMPLED
         if expected and not self._load.triggered:  # the sample would meet the load that stands for it
-            self._load_due = max(
-                self._load_due, round(env.now + max(shortest, self._interval()) * (1 - _LOAD_SHARE)) + 1
-            )
             self._due = max(self._due, self._load_due)
             return
         # The interval follows from earlier samples alone. Otherwise a rare slow sample would count for too little.
         interval = round(max(self._interval() * self._stretch, shortest)) + 1
         self._due = min([round(env.now) + interval, *(time for time in self._changes if time > env.now)])
+        self._forget_old_samples(kind, interval)
         is_even = sum(tokens) >= _EVEN * max(tokens) * len(tokens)
         sent = [_rounded(max(tokens))] * len(tokens) if is_even else tokens
         for step in self._steps:
@@ -269,7 +291,25 @@ class SampledExchanges(SentExchanges):
         is_steady = abs(self.time_of(tokens)[0] - expected) <= _SAME_TIME * expected
         self._stretch = min(2 * self._stretch, _LONGEST_STRETCH) if is_steady else 1
         if self._load.triggered:
-            self._start_load(round(_LOAD_SHARE * max(self._due - env.now, 0)), _rounded)
+            # The load is overdue when it has had its interval, and also the time that its collectives would take.
+            samples = [step.slowness[kind] * self._nominal(step, max(sent)) for step in self._steps]
+            needed = sum(
+                time * max(step.unsent, 0) / np.mean(sent) for time, step in zip(samples, self._steps, strict=True)
+            )
+            duration = round(_LOAD_SHARE * max(self._due - env.now, 0))
+            self._load_due = round(env.now + max(duration, needed) + _GRACE * max(samples)) + 1
+            self._start_load(duration, _rounded)
+
+    def _forget_old_samples(self, kind: tuple[int, bool], interval: int) -> None:
+        """Drop the samples of other kinds of batch that are old, or from before a change of the links."""
+        now = round(self._env.now)
+        since = max([now - _INTERVALS_KEPT * interval, *(time for time in self._changes if time <= now)])
+        self._sampled_at[kind] = now
+        for other in [other for other, time in self._sampled_at.items() if time < since]:
+            del self._sampled_at[other]
+            for step in self._steps:
+                if len(step.slowness) > 1:
+                    step.slowness.pop(other, None)
 
     def _start_load(self, duration: int, whole: Callable[[Any], int]) -> None:
         events = []
@@ -277,7 +317,7 @@ class SampledExchanges(SentExchanges):
             if (tokens := whole(max(round(step.unsent), 0))) > 0:
                 step.unsent -= tokens
                 events += [event for caller in step.callers for event in caller.spread(tokens, duration)]
-        self._load, self._load_due = self._env.all_of(events), round(self._env.now) + duration * bool(events)
+        self._load = self._env.all_of(events)
 
     def finish(self) -> Generator[simpy.Event, Any, None]:
         yield self._load

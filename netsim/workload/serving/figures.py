@@ -1,4 +1,4 @@
-"""The metrics and the time series of serving, which all follow from the table of requests."""
+"""The metrics and the time series of serving."""
 
 from typing import Annotated, Any
 
@@ -24,6 +24,7 @@ REQUEST = record_type(
     first_token_network_s="f8",  # the part of `first_token_s` for which it waited for the network
     later_network_s="f8",  # and of the time after it
 )
+DECODED = record_type(job="i4", start_s="f8", end_s="f8", tokens="f8")  # which came evenly over that time
 _FEWEST_TO_JUDGE = 20  # requests
 _GROWTH, _RATIO = 0.03, 1.5  # the least growth of a queue's wait in an overload: a second, and since its second fifth
 
@@ -35,22 +36,21 @@ class Targets(Settings):
     per_token: Annotated[Time, Field(gt=0)] | None = None
 
 
-def is_overloaded(table: np.ndarray) -> bool:
-    """Tell whether the wait for the first token grew with the run, and never fell back."""
+def is_overloaded(table: np.ndarray, demand: float) -> bool:
+    """Tell whether requests came faster than they could be served.
+
+    Either the seconds that they added to a replica's iterations, their `demand`, are more than the time over which they
+    came. Or the wait for the first token grew with the run, and never fell back.
+    """
     if len(table) < _FEWEST_TO_JUDGE:
         return False
+    if demand > (1 + _GROWTH) * np.ptp(table["arrival_s"]):
+        return True
     _, early, _, later, last = np.array_split(table, 5)
     before, after = early["first_token_s"].mean(), last["first_token_s"].mean()
     elapsed = last["arrival_s"].mean() - early["arrival_s"].mean()
     never_fell = np.quantile(np.append(later["first_token_s"], last["first_token_s"]), 0.05) > before
     return bool(after > _RATIO * before and after - before > _GROWTH * elapsed and never_fell)
-
-
-def warnings(table: np.ndarray, is_open_loop: bool) -> list[str]:
-    """Warn of an overload."""
-    if not (is_open_loop and is_overloaded(table)):
-        return []
-    return ["saturated: requests arrive faster than they are served, so the wait for a first token grows with the run"]
 
 
 def _mean_and_p99(name: str, times: np.ndarray) -> dict[str, float | None]:
@@ -59,11 +59,10 @@ def _mean_and_p99(name: str, times: np.ndarray) -> dict[str, float | None]:
     return {f"{name}_mean_s": mean, f"{name}_p99_s": p99}
 
 
-def of_requests(table: np.ndarray, targets: Targets | None, is_poisson: bool) -> dict[str, Any]:
-    """Return the metrics of some requests. Under a `rate` that saturates, latencies that include queueing have none."""
+def of_requests(table: np.ndarray, targets: Targets | None, is_saturated: bool) -> dict[str, Any]:
+    """Return the metrics of some requests. In a saturated run, the latencies that include queueing have no value."""
     duration, whole = table["end_s"].max() - table["arrival_s"].min(), table["end_s"] - table["arrival_s"]
     first, inputs = table["first_token_s"], table["input_tokens"].sum(dtype=float)
-    is_saturated = is_poisson and is_overloaded(table)
     queued = _mean_and_p99("first_token", first) | {"request_time_mean_s": float(whole.mean())}
     decoding = (whole - first)[table["output_tokens"] > 1].sum()
     metrics = {
@@ -86,8 +85,8 @@ def of_requests(table: np.ndarray, targets: Targets | None, is_poisson: bool) ->
     return {name: value.item() if isinstance(value, np.generic) else value for name, value in metrics.items()}
 
 
-def series_of(table: np.ndarray, edges: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the figures of each interval between some times, in seconds. A request's later tokens count as even."""
+def series_of(table: np.ndarray, decoded: np.ndarray, edges: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the figures of each interval between some times, in seconds."""
     first, end, widths = table["arrival_s"] + table["first_token_s"], table["end_s"], np.maximum(np.diff(edges), 1e-12)
 
     def interval_of(times: np.ndarray) -> np.ndarray:
@@ -105,9 +104,15 @@ def series_of(table: np.ndarray, edges: np.ndarray) -> dict[str, np.ndarray]:
         before = np.cumsum(total(starts, heights)) - total(starts, heights)
         return before * widths + total(starts, heights * (edges[interval_of(starts) + 1] - starts))
 
-    rates, ones = np.nan_to_num(1 / table["per_token_s"]), np.ones(len(table))
+    lasted, ones = decoded["end_s"] - decoded["start_s"], np.ones(len(table))
+    rates = decoded["tokens"] / np.where(lasted > 0, lasted, np.inf)
+    later = (
+        area(decoded["start_s"], rates)
+        - area(decoded["end_s"], rates)
+        + total(decoded["end_s"], decoded["tokens"] * (lasted == 0))
+    )
     return {
-        "tokens_per_s": np.maximum(total(first) + area(first, rates) - area(end, rates), 0) / widths,
+        "tokens_per_s": np.maximum(total(first) + later, 0) / widths,
         "requests_in_flight_mean": np.maximum(area(table["arrival_s"], ones) - area(end, ones), 0) / widths,
         "first_token_mean_s": mean(first, table["first_token_s"]),
         "per_token_mean_s": mean(end, table["per_token_s"]),

@@ -1,6 +1,7 @@
 """Runs a serving workload: sends the requests to the pools, and moves KV caches from one pool to the other."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import partial
@@ -17,15 +18,16 @@ from netsim.workload.base import CallCounts, Outcome, Workload
 from netsim.workload.delivery import delivery_metrics
 from netsim.workload.serving import figures
 from netsim.workload.serving.costs import ServingSoftware
-from netsim.workload.serving.exchanges import InNodeExchanges
+from netsim.workload.serving.exchanges import InNodeExchanges, byte_time_of
 from netsim.workload.serving.figures import Targets
 from netsim.workload.serving.pool import PlacedPool, Pool
-from netsim.workload.serving.replica import Handlers, Process, Replica
 from netsim.workload.serving.requests import Request, RequestList
+from netsim.workload.serving.scheduler import Handlers, Process, Scheduler
 
 # A replica's exchanges are sampled at this interval, but at most so many times in a run.
 _SAMPLING_INTERVAL, _MOST_SAMPLES = TIME.parse("200ms"), 1000
 _FEWEST_SAMPLES, _FEWEST_OF_A_REPLICA = 150, 20  # in a short run; the first figure is for all replicas together
+_OVERLOADED = "requests arrive faster than they are served, so latencies grow with the length of the run"
 _PACKETS_OF_AN_EXCHANGE = 1000  # that take as long as Python takes to start one
 
 
@@ -36,7 +38,7 @@ class Serving(Workload):
     places: np.ndarray
     requests: RequestList
     clients: int | None
-    is_poisson: bool
+    has_rate: bool
     pools: list[PlacedPool]
     software: ServingSoftware
     targets: Targets | None
@@ -110,23 +112,25 @@ class Serving(Workload):
         yield from run.finish()
         table, link_use = run.table(), network.port_use()
         unmetered = run.in_node_times.add_traffic(link_use)
-        replicas = [replica for pool in run.pools for replica in pool.replicas]
+        replicas = [replica for pool in run.pools for replica in pool.schedulers]
         busy, exposed = (np.mean([getattr(each, name) for each in replicas]) for name in ("busy_time", "exchange_time"))
-        metrics = figures.of_requests(table, self.targets, self.is_poisson) | {
+        demand = max(np.mean([each.time_of_requests for each in pool.schedulers]) for pool in run.pools)
+        is_overloaded = not self.clients and figures.is_overloaded(table, seconds(float(demand)))
+        metrics = figures.of_requests(table, self.targets, is_overloaded and self.has_rate) | {
             "completion_time_s": seconds(duration),
             "ranks": len(self.places),
             "compute_s": seconds(busy - exposed),
             "exposed_communication_s": seconds(exposed),
             "gpu_memory_bytes": max(pool.weights_bytes for pool in self.pools),
-            "kv_cache_bytes": self.pools[-1].rules.cache_capacity,
+            "kv_cache_bytes": self.pools[-1].rules.cache_capacity // self.pools[-1].parallel.pipeline,
             **delivery_metrics(network.meter, network.now - run.begin, unmetered),
         }
         return Outcome(
             metrics,
             link_use,
             network.now - run.begin,
-            self.notes + figures.warnings(table, is_open_loop=not self.clients),
-            {"requests": table},
+            self.notes + [_OVERLOADED] * is_overloaded,
+            {"requests": table, "decoded": run.decoded()},
             run.in_node_times.add_traffic,
             judged_by=round(np.mean(table["end_s"] - table["arrival_s"]) * PS_PER_S),
         )
@@ -146,16 +150,15 @@ class _Run:
         self._replicas = np.full((len(serving.pools), len(self._requests)), -1)  # of each request, in each pool
         self._sent, self.ended, self.all_ended = 0, 0, self._env.event()
         self._overhead = software.request_overhead
-        self._sources: dict[Request, tuple[Replica, int]] = {}  # where the caches are that have yet to move
+        self._sources: dict[Request, tuple[Scheduler, int]] = {}  # where the caches are that have yet to move
         self.in_node_times = InNodeTimes(network)
         in_node = partial(InNodeExchanges, times=self.in_node_times, latency_share=software.collective_latency)
         handlers = Handlers(self._start_transfer, self._prefilled, self._end)
         self.pools = [Pool(pool, network, handlers, in_node, self._sampling_interval) for pool in serving.pools]
         if len(self.pools) > 1:
-            self._pairs = _transfer_pairs(*(pool.replicas[0].places[:, 0].shape for pool in self.pools))
+            self._pairs = _transfer_pairs(*(pool.schedulers[0].places[:, 0].shape for pool in self.pools))
             self._transfer_overhead = software.transfer_overhead
-            byte_time = 8 * PS_PER_S / int(network.fabric.bandwidth[0]) / network.servers.wiring.stripes
-            self._lost_per_byte = byte_time * (1 / software.transfer_efficiency - 1)
+            self._lost_per_byte = byte_time_of(network) * (1 / software.transfer_efficiency - 1)
         if serving.clients:
             for _ in range(serving.clients):
                 self._send_next()
@@ -191,7 +194,7 @@ class _Run:
     def _route(self, request: Request, pool: int) -> None:
         self._replicas[pool, request.number] = self.pools[pool].route(request)
 
-    def _prefilled(self, request: Request, replica: Replica, rank: int) -> None:
+    def _prefilled(self, request: Request, replica: Scheduler, rank: int) -> None:
         request.first_token = int(self._env.now)
         if request.output_tokens == 1:
             replica.release(request, rank)
@@ -202,17 +205,16 @@ class _Run:
             self._sources[request] = replica, rank
             self._route(request, 1)
 
-    def _start_transfer(self, request: Request, replica: Replica, rank: int) -> None:
+    def _start_transfer(self, request: Request, replica: Scheduler, rank: int) -> None:
         self._env.process(self._transfer(request, replica, rank))
 
-    def _transfer(self, request: Request, target: Replica, rank: int) -> Process:
+    def _transfer(self, request: Request, target: Scheduler, rank: int) -> Process:
         """Move a request's KV cache. Its first token goes to the client only when the cache has arrived."""
         begin, (source, source_rank) = self._env.now, self._sources.pop(request)
         network, size = self._network.carrying("kv_cache"), target.rules.cache_bytes(request.input_tokens)
-        yield self._env.timeout(
-            round(self._transfer_overhead + self._lost_per_byte * size * max(share for _, _, share in self._pairs))
-        )
         senders, receivers = source.places[:, source_rank].ravel().tolist(), target.places[:, rank].ravel().tolist()
+        lost = self._lost_per_byte * size * self._busiest_share(senders, receivers)
+        yield self._env.timeout(round(self._transfer_overhead + lost))
         yield self._env.all_of(
             [network.send(senders[src], receivers[dst], math.ceil(size * share)) for src, dst, share in self._pairs]
         )
@@ -220,6 +222,15 @@ class _Run:
         request.first_token_network += request.transfer
         source.release(request, source_rank)
         target.join(request, rank)
+
+    def _busiest_share(self, senders: list[int], receivers: list[int]) -> float:
+        """Return the most of a cache that any NIC sends or receives."""
+        gpus, shares = self._network.servers.node.gpus, defaultdict[int, float](float)
+        for src, dst, share in self._pairs:
+            if senders[src] // gpus != receivers[dst] // gpus:
+                shares[senders[src]] += share
+                shares[receivers[dst]] += share
+        return max(shares.values(), default=0)
 
     def _end(self, request: Request) -> None:
         request.end, self.ended = int(self._env.now), self.ended + 1
@@ -240,6 +251,12 @@ class _Run:
         """Count and send the traffic that lags behind the last token."""
         self._count_in_nodes()
         yield self._env.all_of([self._env.process(each.finish()) for pool in self.pools for each in pool.between_nodes])
+
+    def decoded(self) -> np.ndarray:
+        """Return when the tokens after each request's first were given."""
+        rows = [row for pool in self.pools for each in pool.schedulers for row in each.decoded]
+        start, end, tokens = np.array(rows, float).reshape(-1, 3).T
+        return records(len(rows), figures.DECODED, start_s=start / PS_PER_S, end_s=end / PS_PER_S, tokens=tokens)
 
     def table(self) -> np.ndarray:
         """Return a row for each request."""

@@ -21,10 +21,10 @@ from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Workload, WorkloadSpec
 from netsim.workload.serving.costs import WEIGHT_BYTES, ComputeTimes, ServingSoftware
 from netsim.workload.serving.figures import Targets
-from netsim.workload.serving.pool import PlacedPool, PoolSpec, groups_at, steps_at
-from netsim.workload.serving.replica import Rules
+from netsim.workload.serving.pool import PlacedPool, PoolDispatch, PoolSpec, groups_at, steps_at
 from netsim.workload.serving.requests import RequestList, Requests
 from netsim.workload.serving.run import Serving
+from netsim.workload.serving.scheduler import Rules
 from netsim.workload.training import groups as grouping
 from netsim.workload.training.spec import AnyModel
 
@@ -87,7 +87,7 @@ class ServingSpec(WorkloadSpec):
                 f"{next(reversed(self.pools))}: the replicas need {gpus:,} GPUs in all, and the topology has "
                 f"{topology.places:,}; lower `count` or `parallel`, or use a larger topology"
             )
-        for section in (self.model, self.requests):
+        for section in (self.model, self.requests, self.software):
             use_all(section)
         try:
             requests = self.requests.listed(seed)
@@ -106,8 +106,9 @@ class ServingSpec(WorkloadSpec):
                 name: ranks[:, rows].reshape(-1, rows.shape[1]) for name, rows in pools[-1].parallel.groups().items()
             }
             notes += grouping.straddling_notes(groups, own.ravel() // node.gpus, node.gpus) if node.scale_up else []
-        is_poisson = bool(self.requests.rate and not self.requests.path)
-        return Serving(places, requests, self.requests.clients, is_poisson, pools, self.software, self.targets, notes)
+        return Serving(
+            places, requests, self.requests.clients, bool(self.requests.rate), pools, self.software, self.targets, notes
+        )
 
     def _placed(self, key: str, pool: PoolSpec, places: np.ndarray, node: Node, requests: RequestList) -> PlacedPool:
         """Return a pool at its places. Raises InputError if the model does not split so, or does not fit."""
@@ -135,46 +136,53 @@ class ServingSpec(WorkloadSpec):
             model, node.gpu, parallel, self.precision, cache_precision, dispatch=dispatch, expert_nodes=nodes
         )
         max_tokens, usable = pool.max_tokens or software.max_tokens, node.gpu.memory * software.memory_share
-        busiest = min(max_tokens, pool.max_batch or software.max_batch) if key == "decode" else max_tokens
-        weights = inference.memory_bytes(busiest) / parallel.pipeline
+        max_batch = pool.max_batch or software.max_batch
+        batches = min(parallel.pipeline, max_batch)  # a pipeline has one on each stage
+        max_batch = max_batch // batches if key == "prefill" else min(max_batch // batches, max_tokens)
+        weights = inference.memory_bytes(max_batch if key == "decode" else max_tokens) / parallel.pipeline
         if weights >= usable:
             raise InputError(
                 f"parallel: the model does not fit: each GPU needs {weights / 2**30:,.1f} GiB before any KV cache, "
                 f"and has {usable / 2**30:,.1f} GiB to use; "
                 "split it over more GPUs, or lower `precision` or `max_tokens`"
             )
-        # A request's cache is counted over all stages, and each stage's memory is shared by as many batches.
         rules = Rules(
             prefills=key != "decode",
             decodes=key != "prefill",
             ranks=parallel.degree("data"),
-            max_batch=math.ceil((pool.max_batch or software.max_batch) / parallel.pipeline),
+            max_batch=max_batch,
             max_tokens=max_tokens,
             mixes_phases=software.mixes_phases,
-            cache_capacity=int(usable - weights),
+            cache_capacity=int(usable - weights) * parallel.pipeline,
+            batches=batches,
             block_tokens=requests.block_tokens,
             cache_bytes=inference.cache_bytes,
             times=ComputeTimes(inference, software, node.launch_overhead if software.waits_for_host else 0),
         )
-        _require_requests_fit(requests, rules)
+        _require_requests_fit(requests, rules, parallel.pipeline)
         return PlacedPool(rules, parallel, places, [steps_at(own, inference, node) for own in places], weights)
 
     def _dispatch(self, pool: PoolSpec) -> Dispatch:
-        """Return a pool's `dispatch`. Tokens go to quantised experts in 8 bits, unless it says otherwise."""
-        dispatch = pool.dispatch or Dispatch()
-        if "precision" in dispatch.model_fields_set or self.precision == "bf16":
-            return dispatch
-        return dispatch.model_copy(update={"precision": "fp8"})
+        """Return a pool's `dispatch`, with its precision."""
+        dispatch = pool.dispatch or PoolDispatch()
+        return (
+            dispatch
+            if dispatch.precision
+            else dispatch.model_copy(update={"precision": "bf16" if self.precision == "bf16" else "fp8"})
+        )
 
 
-def _require_requests_fit(requests: RequestList, rules: Rules) -> None:
+def _require_requests_fit(requests: RequestList, rules: Rules, stages: int) -> None:
+    def in_gib(size: int) -> str:
+        return f"{size / stages / 2**30:,.2f} GiB"
+
     inputs, outputs = requests.input_tokens, requests.output_tokens
     blocks = np.array(list(map(len, requests.prefixes)))
     for index in {(inputs + outputs * rules.decodes).argmax(), blocks.argmax()}:
         size = rules.bytes_reserved(int(inputs[index]), int(outputs[index]), int(blocks[index]))
         if size > rules.cache_capacity:
             raise InputError(
-                f"parallel: a request of {inputs[index]:,} + {outputs[index]:,} tokens needs {size / 2**30:,.3g} GiB "
-                f"of KV cache on a GPU, which has {rules.cache_capacity / 2**30:,.3g} GiB beside the model; "
+                f"parallel: a request of {inputs[index]:,} + {outputs[index]:,} tokens needs {in_gib(size)} "
+                f"of KV cache on a GPU, which has {in_gib(rules.cache_capacity)} beside the model; "
                 "split the model over more GPUs, lower `precision` or `cache_precision`, or use shorter requests"
             )

@@ -65,12 +65,10 @@ def _read(path: Path, _hash: str) -> Trace:
 
 
 def _tokens(given: object, name: str) -> int:
-    match = re.fullmatch(r"\+?([0-9]{1,12})(\.0{1,2})?", str(given))
-    if not match or not 1 <= int(match[1]) <= MAX_TOKENS:
-        raise InputError(
-            f"{name}: {given!r:.40} is not a number of tokens; write a whole number from 1 to {MAX_TOKENS:,}"
-        )
-    return int(match[1])
+    with suppress(ValueError):
+        if (number := float(str(given))).is_integer() and 1 <= number <= MAX_TOKENS:
+            return int(number)
+    raise InputError(f"{name}: {given!r:.40} is not a number of tokens; write a whole number from 1 to {MAX_TOKENS:,}")
 
 
 def _csv_row(row: dict[str, str]) -> tuple[str | float, int, int, tuple[int, ...]]:

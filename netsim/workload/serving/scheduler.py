@@ -15,11 +15,11 @@ from netsim.support.errors import RunError
 from netsim.support.units import MAX_TIME, NEVER, PAST_MAX_TIME
 from netsim.workload.serving.cache import KvCache
 from netsim.workload.serving.costs import ComputeTimes
-from netsim.workload.serving.exchanges import InNodeExchanges, SentExchanges
+from netsim.workload.serving.exchanges import InNodeExchanges, SentExchanges, joined
 from netsim.workload.serving.requests import Request
 
 Process = Generator[simpy.Event, Any, None]
-_A_MICROSECOND, _ROUNDING = 10**6, 1e-9
+_A_MICROSECOND, _ROUNDING, _MOST_BEND = 10**6, 1e-9, 0.002
 
 
 @dataclass
@@ -32,9 +32,10 @@ class Rules:
     max_batch: int
     max_tokens: int
     mixes_phases: bool
-    cache_capacity: int
+    cache_capacity: int  # this and `cache_bytes` are added up over the stages of a pipeline
+    batches: int  # that a replica has at once, each with a scheduler
     block_tokens: int
-    cache_bytes: Callable[[int], int]  # of so many tokens, on one GPU
+    cache_bytes: Callable[[int], int]  # of so many tokens, on one tensor rank
     times: ComputeTimes
 
     def bytes_reserved(self, input_tokens: int, output_tokens: int, blocks: int) -> int:
@@ -47,8 +48,8 @@ class Rules:
 class Handlers(NamedTuple):
     """What a replica calls as a request moves on. Each gets the request, the replica and the data-parallel rank."""
 
-    admitted: Callable[[Request, "Replica", int], None]  # a replica that only decodes has reserved its memory
-    prefilled: Callable[[Request, "Replica", int], None]
+    admitted: Callable[[Request, "Scheduler", int], None]  # a replica that only decodes has reserved its memory
+    prefilled: Callable[[Request, "Scheduler", int], None]
     ended: Callable[[Request], None]
 
 
@@ -71,8 +72,8 @@ def _steps_in(time: float, first: float, growth: float) -> float:
     return 2 * time / (linear + math.sqrt(max(linear**2 + 2 * growth * time, 0)))
 
 
-class Replica:
-    """A Replica runs iterations. Each gives a token to every request that is decoding, and prefills some prompts.
+class Scheduler:
+    """A Scheduler runs iterations. Each gives a token to every request that is decoding, and prefills some prompts.
 
     Between two changes of its batch, decoding steps differ only by the growth of the caches, so they pass in one jump.
     """
@@ -85,14 +86,22 @@ class Replica:
         places: np.ndarray,
         exchanges: tuple[InNodeExchanges, SentExchanges | None],
         handlers: Handlers,
+        siblings: list["Scheduler"],
     ) -> None:
-        """`places` has its GPUs by [tensor rank, data-parallel rank, pipeline stage]."""
+        """`places` has its GPUs by [tensor rank, data-parallel rank, pipeline stage].
+
+        It adds itself to `siblings`: the schedulers of its replica's batches, which share their caches.
+        """
         self.number, self.rules, self.places, self._handlers = number, rules, places, handlers
         self._network, self._env, (self._in_node, self._between_nodes) = network, network.env, exchanges
         ranks = range(rules.ranks)
-        self.caches = [KvCache(rules.cache_capacity, rules.cache_bytes(rules.block_tokens)) for _ in ranks]
-        self.loads = [0] * rules.ranks  # the tokens of the requests that each rank has
-        self.load, self.last_request = 0, -1
+        block_bytes, self._siblings = rules.cache_bytes(rules.block_tokens), siblings
+        self.caches: list[KvCache] = (
+            siblings[0].caches if siblings else [KvCache(rules.cache_capacity, block_bytes) for _ in ranks]
+        )
+        siblings.append(self)
+        self.tokens_by_rank = [0] * rules.ranks  # the tokens of the requests that each rank has
+        self.tokens_held, self.last_request = 0, -1
         self.busy_time = self.exchange_time = self.network_time = 0.0  # each is a part of the one before
         self._waiting: list[deque[Request]] = [deque() for _ in ranks]
         self._half_done: list[Request | None] = [None] * rules.ranks  # a prompt that awaits its next chunk
@@ -103,12 +112,19 @@ class Replica:
         self._context = [0] * rules.ranks  # the tokens that those have cached, less `_step` for each
         self._endings: list[tuple[int, int, Request, int]] = []  # a heap by the step at which each ends
         self._step, self._next_fault = 0, 0
+        self.decoded: list[tuple[float, float, int]] = []  # for time series: from when to when, and how many tokens
+        self._iterations, self._shortest = 0, math.inf
         self._is_interruptible = False
         self._process = self._env.process(self._run())
 
+    @property
+    def time_of_requests(self) -> float:
+        """Its busy time beyond that of the shortest iteration: the part that larger batches would not save."""
+        return self.busy_time - self._iterations * self._shortest if self._iterations else 0
+
     def submit(self, request: Request, rank: int) -> None:
         """Queue a request at a rank."""
-        self._add_load(request, rank, 1)
+        self._add_tokens(request, rank, 1)
         self.last_request = request.number
         self._waiting[rank].append(request)
         if not self.rules.prefills:
@@ -126,16 +142,17 @@ class Replica:
         """Free a request's memory and its place in the batch."""
         self.caches[rank].release(request, request.prefix if self.rules.prefills else ())
         self._admitted[rank] -= 1
-        self._add_load(request, rank, -1)
-        if not self.rules.prefills:
-            self._admit_for_decoding(rank)
-        elif self._waiting[rank]:
-            self._wake()
+        self._add_tokens(request, rank, -1)
+        for each in self._siblings:
+            if not self.rules.prefills:
+                each._admit_for_decoding(rank)
+            elif each._waiting[rank]:
+                each._wake()
 
-    def _add_load(self, request: Request, rank: int, sign: int) -> None:
+    def _add_tokens(self, request: Request, rank: int, sign: int) -> None:
         tokens = sign * (request.input_tokens + request.output_tokens * self.rules.decodes)
-        self.loads[rank] += tokens
-        self.load += tokens
+        self.tokens_by_rank[rank] += tokens
+        self.tokens_held += tokens
 
     def _wake(self) -> None:
         if self._is_interruptible:
@@ -180,6 +197,7 @@ class Replica:
                 yield from self._decode()
             else:
                 yield from self._sleep(env.event())
+                yield env.timeout(0)  # for the other requests of this instant
 
     def _sleep(self, event: simpy.Event) -> Generator[simpy.Event, Any, bool]:
         """Wait for an event. Returns whether new work came first."""
@@ -268,6 +286,9 @@ class Replica:
     def _count(self, tokens: list[int], iterations: int, busy: float, exposed: float, waited: float) -> None:
         self._in_node.tokens += iterations * sum(tokens) / len(tokens)
         self.busy_time += busy
+        self._iterations += iterations
+        if iterations and busy < self._shortest * iterations:
+            self._shortest = busy / iterations
         self.exchange_time += exposed
         self.network_time += waited
 
@@ -279,12 +300,9 @@ class Replica:
         if self._between_nodes:
             sending, holds_until = self._between_nodes.time_of(tokens)
             until = min(until, holds_until)
-        overlaps = self.rules.times.overlaps
-        first = max(local, sending) if overlaps else local + sending
-        growth = 0.0
+        first, growth = joined(local, sending, self.rules.times.overlaps), 0.0
         if steps > 1 and begin + first <= until:
-            last, _ = self._local_time(tokens, emitted, self._longest_attention(steps - 1), False)
-            growth = ((max(last, sending) if overlaps else last + sending) - first) / (steps - 1)
+            steps, growth = self._linear_stretch(steps, first, sending)
         if until < NEVER and (steps := min(steps, int(_steps_in(max(until - begin, 0), first, growth)))) < 1:
             yield from self._iterate(tokens, local, exposed)
             self._advance(1)
@@ -297,7 +315,23 @@ class Replica:
         self._count(tokens, steps, self._env.now - begin, steps * exposed + waited, waited)
         if self._between_nodes:
             self._between_nodes.add(tokens, steps)
-        self._advance(steps)
+        self._advance(steps, begin)
+
+    def _linear_stretch(self, steps: int, first: float, sending: float) -> tuple[int, float]:
+        """Return how many of the next steps grow evenly, and by how much. A window or a floor bends the line."""
+        tokens, times = self._decoding, self.rules.times
+
+        def time_of_step(ahead: int) -> float:
+            local, _ = self._local_time(tokens, max(tokens), self._longest_attention(ahead), False)
+            return joined(local, sending, times.overlaps)
+
+        last = time_of_step(steps - 1)
+        while not times.grows_evenly and steps > 2:
+            middle = time_of_step(half := (steps - 1) // 2)
+            if abs(first + (last - first) * half / (steps - 1) - middle) <= _MOST_BEND * middle:
+                break
+            steps, last = half + 1, middle
+        return steps, (last - first) / (steps - 1)
 
     def _start_decoding(self, request: Request, rank: int) -> None:
         """Put a request that has its first token into the batch."""
@@ -306,8 +340,10 @@ class Replica:
         self._context[rank] += request.input_tokens + 1 - self._step
         heapq.heappush(self._endings, (self._step + request.output_tokens - 1, request.number, request, rank))
 
-    def _advance(self, steps: int) -> None:
-        """Count decoding steps, and end the requests that they complete."""
+    def _advance(self, steps: int, begin: float = 0) -> None:
+        """Count decoding steps that began at `begin`, and end the requests that they complete."""
+        if self._network.keeps_accounts and steps:
+            self.decoded.append((begin if steps > 1 else self._env.now, self._env.now, steps * len(self._endings)))
         self._step = step = self._step + steps
         while self._endings and self._endings[0][0] <= step:
             _, _, request, rank = heapq.heappop(self._endings)
