@@ -11,7 +11,7 @@ from random_experiments import NODE, draw_experiment
 import netsim
 from netsim.collectives.operation import OPS, ROOTED
 from netsim.engines.player import host
-from netsim.network.engine import ENGINES
+from netsim.network.engine import ENGINES, Feature
 from netsim.program.builder import ScriptBuilder
 from netsim.program.player import CompiledPlay, Player
 from netsim.program.program import NO_LANE, Program, groups_by_slot
@@ -102,7 +102,8 @@ def test_whole_experiments_give_the_same_results_with_both_players(monkeypatch):
         return [record | {"wall_time_s": 0} for record in found]
 
     compiled = records()
-    monkeypatch.setitem(ENGINES, "flow", ENGINES["flow"]._replace(supports=frozenset()))
+    supports = ENGINES["flow"].supports - {Feature.COMPILED_PROGRAMS}
+    monkeypatch.setitem(ENGINES, "flow", ENGINES["flow"]._replace(supports=supports))
     for found, expected in zip(compiled, records(), strict=True):
         assert found == expected
 

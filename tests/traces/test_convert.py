@@ -40,8 +40,8 @@ def source(name):
     )
 
 
-def replay(path):
-    return run_one(switch(8), {"kind": "trace", "path": path, "algorithm": "ring"}, engine="flow")
+def replay(path, engine="flow"):
+    return run_one(switch(8), {"kind": "trace", "path": path, "algorithm": "ring"}, engine=engine)
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -50,7 +50,9 @@ def test_written_and_read_back_the_bytes_are_exact_and_the_time_is_kept_or_the_l
     program = source(name)
     write_trace(program, Path("original.h5"))
     losses = write_trace(program, Path("copy"), writer)
-    original, copy = replay("original.h5"), replay("copy")
+    # The step's messages contend, and there the errors of `flow` are larger than what a conversion may lose.
+    engine = "packet" if name == "training" and losses else "flow"
+    original, copy = replay("original.h5", engine), replay("copy", engine)
     assert copy["bytes_delivered"] == original["bytes_delivered"]
     if writer in ("goal", "chakra") and name in ("broadcast", "reduce"):
         # As messages, each of the chain's 96 chunks but the first waits out the latency of the one before.

@@ -125,7 +125,9 @@ def test_a_model_does_not_grow_with_the_micro_batches(parallel):
     lines = []
     for count in (32, 96):
         content = fit([Sample("", program_of(training_step(count, **parallel), 8, None), 1)])
-        assert content["fitted_to"] == [{"ranks": 8, "batch": 1, "bytes_error": 0, "calls_error": 0, "time_error": 0}]
+        # The times come from `flow`, whose time steps need not fall alike in two equivalent programs.
+        no_errors = {"bytes_error": 0, "calls_error": 0, "time_error": pytest.approx(0, abs=5e-4)}
+        assert content["fitted_to"] == [{"ranks": 8, "batch": 1} | no_errors]
         assert parse_yaml(model_text(content)) == content
         lines.append(model_text(content).count("\n"))
     assert lines[0] == lines[1]

@@ -326,7 +326,8 @@ def test_storage_traffic_slows_collectives_only_on_a_shared_fabric():
         return run_one(topology, {"kind": "jobs", "jobs": jobs}, engine="flow")["job0_slowdown"]
 
     assert slowdown("separate") == pytest.approx(1)
-    assert slowdown("last") > 2
+    # The broadcast and the reads each get half of the reader's link.
+    assert slowdown("last") == pytest.approx(2, rel=0.01)
 
 
 @pytest.mark.parametrize(("placement", "servers"), [("last", "14 15"), ("spread", "7 15"), ([3, 0], "0 3")])
