@@ -62,7 +62,47 @@ def summary_table(results: Results) -> Table:
     if not all(_known(summary, "fits_memory")):
         summary = [row | {"memory": DOES_NOT_FIT if row["fits_memory"] is False else ""} for row in summary]
         status.append("memory")
+    if "step_time_s" in names:
+        metrics = [name for name in metrics if name == "step_time_s" or name not in _same_in_all(summary, metrics)]
     return _table(results, summary, status + sizes + metrics)
+
+
+def _same_in_all(summary: list[Record], names: list[str]) -> list[str]:
+    """List the metrics that would show the same in every row, if there are several rows."""
+    return [name for name in names if len(summary) > 1 and len({_cell(row, name) for row in summary}) == 1]
+
+
+def same_in_all_text(results: Results) -> str:
+    """Say once the figures that the tables of training leave out, since they are the same in every row."""
+    summary = results.summary_records()
+    if "step_time_s" not in summary[0]:
+        return ""
+    explaining = [name for name in summary[0] if describe(name).explains_time]
+    names = [
+        name for name in summary_metrics(summary[0].keys() - results.swept_keys) + explaining if name != "step_time_s"
+    ]
+    same = [name for name in _same_in_all(summary, names) if summary[0][name] and _cell(summary[0], name)]
+    words = [f"{title(name)} {_cell(summary[0], name)}" for name in same if name != "completion_time_s"]
+    return f"In every row: {'; '.join(words)}." if words else ""
+
+
+def layouts_table(results: Results) -> Table | None:
+    """Return the layouts that `parallel: auto` tried in each run, or None if no run has it."""
+    rows = []
+    for row, record in enumerate(results.records()):
+        if record["status"] == "ok" and any(
+            value for name, value in record.items() if describe(name).family == "{}_layout" or name == "layout"
+        ):
+            name = ", ".join(label(record[key]) for key in ["case", *results.swept_keys] if record[key] != DEFAULT_CASE)
+            rows += [
+                [
+                    f"{name} {each.get('job', '')}".strip(),
+                    each["layout"],
+                    *(quantity(key, each[key]) for key in ("step_time_s", "gpu_memory_bytes")),
+                ]
+                for each in results.layouts(row).to_dict("records")
+            ]
+    return text_table(["run", "layouts tried", "step time", "GPU memory"], rows) if rows else None
 
 
 def reasons_table(results: Results) -> Table | None:
@@ -71,6 +111,8 @@ def reasons_table(results: Results) -> Table | None:
     if not summary:
         return None
     shown = [name for name in summary[0] if describe(name).explains_time and any(_known(summary, name))]
+    if "step_time_s" in summary[0] and len(summary) == len(results.summary_records()):
+        shown = [name for name in shown if name not in _same_in_all(summary, shown)]
     causes = ["congestion"] if any(_known(summary, "congestion")) else []
     # A name may hold a comma, so the first link ends at its utilisation.
     firsts = (re.match(r"(.*? > .*? \d+%)(?:, |$)", row["busiest_links"]) for row in summary)
