@@ -124,7 +124,6 @@ def refused(folder):
         topology("fat_tree", endpoints=1024, sites=sites, radix=8) | {"faults": {"links": [["a", "b"]]}},
     )
     exchange = {"kind": "collective", "op": "all_to_all", "size": "1MiB", "ranks": 8192}
-    yield "Pairs of ranks, in an excerpt", "pairs", wide | workload("excerpt", workload=exchange)
     yield (
         "Pairs of ranks, on hybrid",
         "pairs|packets",

@@ -52,15 +52,6 @@ def draw_experiment(seed):
         add_transport(rng, experiment)
     if "sample_interval" in experiment or len(jobs_of(experiment)) > 1:
         shorten_timeout(experiment)
-    for job in jobs_of(experiment):
-        if job["kind"] == "training" and rng.random() < 0.3:
-            job["traffic_scale"] = {rng.choice(["tensor", "data", "pipeline"]): rng.choice([0.3, 2])}
-    carries_data = experiment["workload"].get("op", "barrier") != "barrier"
-    if carries_data and "node" not in topology and rng.random() < 0.4:
-        excerpt = {"kind": "excerpt", "workload": experiment["workload"], "size": rng.choice([1, 50_000])}
-        if chosen := excerpt["workload"].pop("traffic_class", None):
-            excerpt["traffic_class"] = chosen
-        experiment["workload"] = excerpt
     return experiment
 
 
@@ -206,6 +197,8 @@ def draw_job(rng, topology, places):
     elif draw is draw_training and rng.random() < 0.4:
         draw = draw_serving
     job = draw(rng, min(places, 8)) | {"placement": rng.choice(["packed", "spread", "random", "domains"])}
+    if "node" not in topology and rng.random() < 0.2:
+        job["placement"] = "fragments"
     if job["kind"] == "collective" and ALGORITHMS[job["algorithm"]].needs_scale_up and "node" not in topology:
         job["algorithm"] = "auto"
     if job["kind"] == "flows" and topology["bandwidth"] == "25Gb/s":

@@ -105,7 +105,6 @@ print(*sys.modules)
         {"kind": "collective", "op": "all_reduce", "size": "1MB"},
         {"kind": "training", "model": "resnet50", "global_batch": 8},
         {"kind": "trace", "path": str(PACKAGE.parent / "tests/stored/trace-1.h5")},
-        {"kind": "excerpt", "workload": {"kind": "collective", "op": "all_reduce", "size": "1MB"}},
         {"kind": "jobs", "jobs": [{"kind": "collective", "op": "barrier", "ranks": 4}] * 2},
     ],
     ids=lambda workload: workload["kind"],

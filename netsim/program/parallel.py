@@ -16,6 +16,7 @@ Degree = Annotated[Count, Field(le=2**18)]
 class Parallel(Settings):
     """The degree of each kind of parallelism, and the options that go with them."""
 
+    layout: Annotated[str, one_of(["auto"])] | None = None  # netsim chooses the degrees that are left at their defaults
     tensor: Degree = 1
     context: Degree = 1
     data: Degree | None = None  # by default what fills `ranks`

@@ -4,7 +4,7 @@ Ranks that do the same thing share one Script. So a script names a peer by its d
 slot. A slot is a row of `membership`, which gives each rank's group.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -148,17 +148,6 @@ class Program:
         scripts = [replace(script, operations=script.operations.copy()) for script in self.scripts]
         for script in scripts:
             script.operations["duration"] = np.rint(script.operations["duration"] * scale).clip(max=MAX_TIME)
-        return replace(self, scripts=scripts)
-
-    def with_traffic_scaled(self, scales: Mapping[str, float]) -> "Program":
-        """Return a copy in which the bytes of some parallel dimensions are multiplied by their `scales`."""
-        by_slot = np.array(
-            [scales.get(name, 1) for name in self.slot_dimensions or [OTHER] * len(self.membership)] + [1]
-        )
-        scripts = [replace(script, operations=script.operations.copy()) for script in self.scripts]
-        for own in (script.operations for script in scripts):
-            scale = np.where(own["kind"] == COLLECTIVE, by_slot[own["slot"]], scales.get(self.message_dimension, 1))
-            own["bytes"] = np.rint(own["bytes"] * scale)
         return replace(self, scripts=scripts)
 
     def unevenness(self, sizes: tuple[int, ...], split: int) -> Unevenness | None:

@@ -134,8 +134,8 @@ WRITTEN_AS: dict[Any, dict[str, Any]] = {each.parse: {"dimension": each} for eac
 def taking(function: Callable[..., Any], **forms: Any) -> BeforeValidator:
     """Return a validator, and note the forms that it takes.
 
-    Those are some `names`, which may be `or_a_function`; some `kinds`; the entries of the catalogue's `section`; or the
-    bare value of the one key that it is `short_for`.
+    Those are some `names`, which may be `or_a_function`; some `kinds`; the entries of the catalogue's `section`; the
+    bare value of the one key that it is `short_for`; or a mapping's keys, which may come alone, `or_a_list`.
     """
     WRITTEN_AS[function] = forms
     return BeforeValidator(function)

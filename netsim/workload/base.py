@@ -103,6 +103,11 @@ class Workload(ABC):
         """The start and end of the time over which totals are counted. NEVER means the end of the run."""
         return 0, NEVER
 
+    @property
+    def share_of_operations(self) -> float | None:
+        """The share of its operations that have ended, if it is one program."""
+        return None
+
     def progress(self, network: Network) -> float:
         """Return the share that is done, from 0 to 1."""
         return min(network.bytes_injected() / max(self.rough_bytes, 1), 1)

@@ -15,7 +15,5 @@ KINDS = Kinds(
     loader="netsim.workload.storage.steps:LoaderSpec",
     stream="netsim.workload.storage.stream:FileStreamSpec",
 )
-# These two hold workloads of the kinds above.
-WORKLOADS = Kinds(
-    **KINDS.classes, jobs="netsim.workload.jobs.spec:JobsSpec", excerpt="netsim.workload.excerpt:ExcerptSpec"
-)
+# This one holds workloads of the kinds above.
+WORKLOADS = Kinds(**KINDS.classes, jobs="netsim.workload.jobs.spec:JobsSpec")

@@ -39,8 +39,9 @@ declare(
     time_spent("ideal_network_time_s", "ideal network time"),
     Metric("samples_per_s", "/s", "samples", "higher"),
     Metric("model_flops_utilisation", "", "MFU", "higher", in_summary=True),
-    Metric("parameters", "", "parameters", in_summary=True),
-    Metric("gpu_memory_bytes", "B", "GPU memory", "lower"),
+    Metric("parameters", "", "parameters"),
+    Metric("gpu_memory_bytes", "B", "GPU memory", "lower", in_summary=True, only_with="step_time_s"),
+    Metric("layout", "", "layout", in_summary=True),
     Metric("fits_memory", "", "fits memory"),
 )
 
@@ -103,7 +104,7 @@ declare(
     Metric("read_bytes_per_s", "B/s", "read rate", "higher", in_summary=True, plot="read-rate"),
     Metric("write_bytes_per_s", "B/s", "write rate", "higher", in_summary=True),
     *(Metric(f"{stage}_bytes_per_s", "B/s", f"{STAGES[stage]} rate") for stage in ("network", "decode", "pcie")),
-    Metric("requests_per_s", "/s", "requests"),
+    Metric("requests_per_s", "/s", "requests", for_each_job=True),
     Metric("disk_operations_per_s", "/s", "disk operations"),
     Metric("metadata_operations_per_s", "/s", "metadata operations"),
     Metric("metadata_wait_mean_s", "s", "mean wait for metadata"),
@@ -151,6 +152,7 @@ for _size in ("", *SIZE_RANGES):
 declare(
     Metric("{}_accepted_load", "", "{} accepted load", "higher", in_summary=True),
     Metric("{}_saturated", "", "{} saturated"),
+    Metric("{}_layout", "", "{} layout"),
     Metric("{}_time_s", "s", "{} time", "lower"),
     Metric("{}_alone_s", "s", "{} alone", "lower"),
     Metric("{}_slowdown", "", "{} slowdown", "lower", in_summary=True),

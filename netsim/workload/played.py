@@ -15,9 +15,8 @@ from netsim.collectives.operation import OPS
 from netsim.network import Network
 from netsim.program.player import Player
 from netsim.program.program import COLLECTIVE, MAX_OPERATIONS, Program
-from netsim.program.timeline import TRAFFIC
 from netsim.support.errors import located
-from netsim.support.settings import one_of, used_only
+from netsim.support.settings import used_only
 from netsim.support.units import seconds
 from netsim.support.usercode import function_in
 from netsim.support.watch import overrule, peek
@@ -32,7 +31,6 @@ class PlayedSpec(StepsSpec):
 
     algorithm: AlgorithmName = used_only("auto", "by collectives")
     compute_scale: Annotated[float, Field(ge=0, le=1e6)] = used_only(1.0, "where ranks compute")
-    traffic_scale: dict[Annotated[str, one_of(TRAFFIC)], Annotated[float, Field(gt=0, le=1e3)]] | None = None
 
     def input_files(self) -> list[Path]:
         return super().input_files() + files_of_algorithm(peek(self, "algorithm"))
@@ -51,7 +49,6 @@ class PlayedSpec(StepsSpec):
             function_in(algorithm)  # so that a file that cannot be loaded is refused before any run
         if algorithm in ALGORITHMS and not ops & set(ALGORITHMS[algorithm].ops):
             overrule(self, "algorithm", f"has no effect on this run: it cannot do {' or '.join(sorted(ops))}")
-        program = program.with_traffic_scaled(self.traffic_scale) if self.traffic_scale else program
         player = Player(program, places, chosen, self.compute_scale if has_compute else 1.0)
         player.check(topology)
         return player
@@ -85,6 +82,10 @@ class PlayedProgram(Workload):
 
     def as_program(self) -> Program:
         return self.player.program.with_compute_scaled(self.player.compute_scale)
+
+    @property
+    def share_of_operations(self) -> float:
+        return self.player.share_done
 
     def progress(self, network: Network) -> float:
         """Count half by operations and half by bytes, since either may be where the time goes."""

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -103,8 +103,8 @@ def duration(seconds: float) -> str:
 class SweepProgress:
     """A SweepProgress keeps a task up to date with how far an experiment's runs have come."""
 
-    def __init__(self, task: Task, runs: int) -> None:
-        self._task, self._runs, self._finished = task, runs, 0
+    def __init__(self, task: Task, runs: int, on_progress: Callable[[float], None] = lambda _: None) -> None:
+        self._task, self._runs, self._finished, self._on_progress = task, runs, 0, on_progress
         self._under_way: dict[str, float] = {}
         self._update()
 
@@ -124,3 +124,4 @@ class SweepProgress:
     def _update(self) -> None:
         self._task.label = f"{self._finished}/{self._runs} runs"
         self._task.advance((self._finished + sum(self._under_way.values())) / max(self._runs, 1))
+        self._on_progress(self._task.share())

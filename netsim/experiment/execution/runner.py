@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,7 @@ def execute(
     scheduler: str | None = None,
     given_up: Collection[str] = (),
     is_whole: bool = True,
+    on_progress: Callable[[float], None] = lambda _: None,
 ) -> Results:
     """Do the runs of a plan that the output file does not hold yet, or holds as failed, unless those are `given_up`.
 
@@ -93,7 +94,7 @@ def execute(
             keep(_row_of(each).id, RunResult({}, {"status": "failed"}, f"impossible: {each.reason}"))
         if missing and plan.engine_note:
             note(plan.engine_note)
-        progress = SweepProgress(stack.enter_context(task("runs")), len(missing))
+        progress = SweepProgress(stack.enter_context(task("runs")), len(missing), on_progress)
         if scheduler and missing:
             from netsim.experiment.execution.cluster import run_on_cluster
 

@@ -49,7 +49,7 @@ def with_defaults(spec: RunSpec, lengths: Lengths) -> RunSpec:
 def with_lengths(spec: RunSpec, lengths: Lengths) -> RunSpec:
     """Return a copy of a run with other lengths in its workload."""
     for key, length in lengths.items():
-        spec = _with_value(spec, ["workload", *key.split(".")], length)
+        spec = with_value(spec, ["workload", *key.split(".")], length)
     return spec
 
 
@@ -59,10 +59,11 @@ def _value_at(section: Any, dotted_key: str) -> Any:
     return section
 
 
-def _with_value(section: BaseModel | list, keys: list[str], value: int) -> Any:
+def with_value(section: BaseModel | list, keys: list[str], value: Any) -> Any:
+    """Return a copy of some settings, with another value at a path of keys."""
     if not keys:
         return value
-    changed = _with_value(_value_at(section, keys[0]), keys[1:], value)
+    changed = with_value(_value_at(section, keys[0]), keys[1:], value)
     if isinstance(section, list):
         return [changed if index == int(keys[0]) else each for index, each in enumerate(section)]
     return section.model_copy(update={keys[0]: changed})

@@ -7,6 +7,8 @@ import numpy as np
 import simpy
 
 from netsim.experiment.execution import settling
+from netsim.experiment.execution.layouts import with_fastest_layouts
+from netsim.experiment.execution.pace import FellBehind, Pace
 from netsim.experiment.results.measures import MEASURES
 from netsim.experiment.results.run import RunResult
 from netsim.experiment.results.series import series_tables
@@ -58,7 +60,9 @@ def check_network(spec: RunSpec) -> None:
 def simulate(spec: RunSpec, on_progress: Callable[[float], None] = lambda _: None) -> RunResult:
     """Do one run. Whatever goes wrong is this run's failure, and not the sweep's."""
     try:
-        return _simulate_until_settled(spec, on_progress)
+        return with_fastest_layouts(spec, lambda each: _simulate_until_settled(each, on_progress))
+    except FellBehind as error:
+        return RunResult(spec.resolved(), failure(spec, "").metrics | {"status": "stopped"}, warnings=[str(error)])
     except (RunError, InputError) as error:
         return failure(spec, str(error))
     except MemoryError:
@@ -104,6 +108,7 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> tuple[Run
         network = network.for_job(0, spec.workload.traffic_class)
         workload = spec.workload.prepare(spec.topology, spec.seed)
         sampler = Sampler(network, spec.sample_interval, *workload.window) if spec.sample_interval else None
+        pace = Pace(network.env, workload, spec.milestones)
         outcome = play(workload, network, on_progress)
         cost_and_power(fabric, spec.technology)  # so that its prices count as read
         _overrule_idle_hardware(fabric, outcome, spec.workload.kind)
@@ -124,7 +129,7 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> tuple[Run
     # A study of storage need not tell networks apart, but one of jobs is about the network that they share.
     if not workload.uses_storage or spec.workload.job_names():
         warnings += _traffic_warnings(network, is_used, len(workload.places) < spec.workload.capacity(spec.topology))
-    tables = tables_of(network, outcome)
+    tables = tables_of(network, outcome) | pace.table()
     if sampler:
         prefixes = [outcome.job_prefixes[name] for name in spec.workload.job_names()]
         tables |= series_tables(network, sampler.finish(), prefixes, tables)

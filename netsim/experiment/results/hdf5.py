@@ -22,7 +22,7 @@ from netsim.support.metrics import describe
 
 FORMAT = "netsim results"
 FORMAT_VERSION = 1
-DESIGN_VERSION = 1
+DESIGN_VERSION = 2
 _TEXT = h5py.string_dtype()
 
 

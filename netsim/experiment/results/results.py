@@ -280,6 +280,21 @@ class Results:
         except KeyError:
             raise InputError(f"run {row} has no table of requests; only a `serving` workload has one") from None
 
+    def layouts(self, row: int) -> "pd.DataFrame":
+        """Return the layouts that `parallel: auto` tried, with their `step_time_s`. The first of a job is its choice.
+
+        Args:
+            row: The run's number in `table`.
+
+        Raises:
+            InputError: If there is no such run, or it has no `parallel: auto`.
+        """
+        try:
+            table = _frame(self._table(row, "layouts"))
+        except KeyError:
+            raise InputError(f"run {row} has no table of layouts; only `parallel: auto` gives one") from None
+        return self._with_job_names(row, table.assign(layout=table["layout"].str.decode("utf-8")))
+
     def _with_job_names(self, row: int, table: "pd.DataFrame") -> "pd.DataFrame":
         jobs = self.settings(row)["workload"].get("jobs")
         if not jobs:

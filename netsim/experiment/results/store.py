@@ -71,7 +71,7 @@ class Store:
         if not self.path.exists():
             return set()
         with self.run_groups() as find:
-            return {run for run in run_ids if (group := find(run)) and group["metrics"].attrs["status"] == "ok"}
+            return {run for run in run_ids if (group := find(run)) and group["metrics"].attrs["status"] != "failed"}
 
     @contextmanager
     def writing(self, index: Index, is_whole: bool = True) -> Iterator[None]:

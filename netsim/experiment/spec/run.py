@@ -30,6 +30,8 @@ class RunSpec(NetworkSpec):
     workload: Annotated[SerializeAsAny[WorkloadSpec], by_kind(WORKLOADS)]
     engine: Annotated[str, one_of(["auto", *ENGINES])] = "auto"
     sample_interval: Annotated[Time, Field(gt=0)] | None = None
+    # Times, each with the share of a program's operations that must have ended by then, or else the run is stopped.
+    milestones: Annotated[list[tuple[Time, float]], Field(max_length=1000)] | None = None
 
     @field_validator("topology")
     @classmethod

@@ -18,6 +18,7 @@ from netsim.experiment.spec.plots import PlotSettings
 from netsim.experiment.spec.run import RunSpec
 from netsim.support.settings import WRITTEN_AS, Name
 from netsim.support.units import Dimension
+from netsim.topology.hardware.spec import Hardware
 
 Schema = dict[str, Any]
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", Path: "string"}
@@ -51,6 +52,20 @@ def experiment_schema() -> Schema:
     own["cases"] = _or_nothing({"type": "object", "additionalProperties": _or_nothing(_mapping(case, {deep: {}}))})
     about = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A netsim experiment"}
     return about | _mapping(own | case, {deep: {}}) | {"definitions": writer.definitions}
+
+
+def schema_with_designs(study: type[BaseModel]) -> Schema:
+    """Return the schema of experiments, which turns to that of a design for a file with `workloads` or `gpus`."""
+    experiment, writer = experiment_schema(), _Writer()
+    keys = writer.keys_of(Hardware) | writer.keys_of(study)
+    keys["node"] = {"anyOf": [keys["node"], {"type": "array", "items": keys["node"]}]}
+    keys["workloads"] = {"type": "array", "minItems": 1, "items": _reference("workload")}
+    del keys["storage"]
+    design = _mapping(keys, {f"^({'|'.join(keys)})\\.[^,]+$": {}}) | {"required": ["gpus", "radix", "workloads"]}
+    about = {"$schema": experiment.pop("$schema"), "title": experiment.pop("title")}
+    definitions = writer.definitions | experiment.pop("definitions")
+    is_design = {"anyOf": [{"required": ["workloads"]}, {"required": ["gpus"]}]}
+    return about | {"if": is_design, "then": design, "else": experiment, "definitions": definitions}
 
 
 def _reference(name: str) -> Schema:
@@ -117,6 +132,10 @@ class _Writer:
             return {"anyOf": [names, _FUNCTION]} if forms.get("or_a_function") else names
         if key := forms.get("short_for"):
             return {"anyOf": [self._plain(annotation, metadata), self.keys_of(annotation)[key]]}
+        if "or_a_list" in forms:
+            keys = {"enum": list(forms["or_a_list"])}
+            mapping = self._plain(annotation, metadata) | {"propertyNames": keys}
+            return {"anyOf": [mapping, {"type": "array", "items": {"anyOf": [keys, mapping]}}]}
         if "dimension" in forms:
             return _quantity(forms["dimension"])
         converts = any(
@@ -141,7 +160,8 @@ class _Writer:
     def _plain(self, annotation: Any, metadata: list[Any]) -> Schema:
         origin, arguments = get_origin(annotation), get_args(annotation)
         if origin in (list, tuple):
-            return {"type": "array", "items": self.of(arguments[0])}
+            is_mixed = origin is tuple and Ellipsis not in arguments
+            return {"type": "array", "items": list(map(self.of, arguments)) if is_mixed else self.of(arguments[0])}
         if origin in (dict, Mapping):
             return {"type": "object", "additionalProperties": _or_nothing(self.of(arguments[1]))}
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):

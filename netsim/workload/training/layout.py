@@ -8,7 +8,8 @@ from netsim.program.parallel import Parallel
 from netsim.support.errors import InputError
 
 
-def _divisors(number: int) -> list[int]:
+def divisors(number: int) -> list[int]:
+    """List a number's divisors, from the least."""
     small = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
     return sorted({*small, *(number // each for each in small)})
 
@@ -34,13 +35,13 @@ def complete(parallel: Parallel, model: ModelSpec, ranks: int | None, places: in
         if number % parallel.degree(key):
             raise InputError(
                 f"parallel.{key}: {parallel.degree(key)} does not divide {what}; "
-                f"the nearest that does is {_nearest(parallel.degree(key), _divisors(number))}"
+                f"the nearest that does is {_nearest(parallel.degree(key), divisors(number))}"
             )
     kv_heads = getattr(model, "kv_heads", None) or parallel.tensor
     if kv_heads % parallel.tensor and parallel.tensor % kv_heads:
         raise InputError(
             f"parallel.tensor: {parallel.tensor} does not divide the {kv_heads} kv_heads; "
-            f"the nearest that does is {_nearest(parallel.tensor, _divisors(kv_heads))}"
+            f"the nearest that does is {_nearest(parallel.tensor, divisors(kv_heads))}"
         )
     layers = getattr(model, "layers", 1)
     if parallel.pipeline * parallel.interleave > layers + 2:
@@ -68,7 +69,7 @@ def complete(parallel: Parallel, model: ModelSpec, ranks: int | None, places: in
         what = f"data parallelism of {data}" if among == data else f"the {among} ranks of a stage that can hold experts"
         raise InputError(
             f"parallel.expert: {parallel.expert} does not divide {what}; "
-            f"the nearest that does is {_nearest(parallel.expert, _divisors(math.gcd(among, experts)))}"
+            f"the nearest that does is {_nearest(parallel.expert, divisors(math.gcd(among, experts)))}"
         )
     return parallel.model_copy(update={"data": data})
 
@@ -78,8 +79,8 @@ def _layouts_near(parallel: Parallel, model: ModelSpec, ranks: int, layers: int)
     left = ranks // parallel.context
     layouts = [
         (tensor, pipeline, left // tensor // pipeline)
-        for tensor in _divisors(math.gcd(left, model.constraints()["tensor"][0]))
-        for pipeline in _divisors(left // tensor)
+        for tensor in divisors(math.gcd(left, model.constraints()["tensor"][0]))
+        for pipeline in divisors(left // tensor)
         if pipeline * parallel.interleave <= layers and left and ranks % parallel.context == 0
     ]
     layouts.sort(key=lambda each: abs(math.log(each[0] / parallel.tensor)) + abs(math.log(each[1] / parallel.pipeline)))

@@ -24,13 +24,12 @@ class StepOptions:
     weights: WeightOptions
 
 
-def _dealt_to_chunks(layers: list[Layer], count: int) -> list[list[Layer]]:
+def chunk_edges(layers: int, count: int) -> list[int]:
     """Split layers into `count` chunks. Spare layers go to the middle, since the ends hold the embedding and loss."""
-    even, extra = divmod(len(layers) - 2, count)
+    even, extra = divmod(layers - 2, count)
     sizes = np.full(count, even)
     sizes[(count - extra) // 2 :][:extra] += 1
-    edges = [0, *(np.cumsum(sizes)[:-1] + 1), len(layers)]
-    return [layers[edges[index] : edges[index + 1]] for index in range(count)]
+    return [0, *(np.cumsum(sizes)[:-1] + 1).tolist(), layers]
 
 
 class StageWriter:
@@ -39,8 +38,8 @@ class StageWriter:
     def __init__(self, options: StepOptions, context: Context, layers: list[Layer], stage: int) -> None:
         self.context, self.parallel, self.stage = context, context.parallel, stage
         self.chunks = chunks_of(self.parallel, stage)
-        dealt = _dealt_to_chunks(layers, self.parallel.pipeline * self.parallel.interleave)
-        self.layers = [dealt[chunk.position] for chunk in self.chunks]
+        edges = chunk_edges(len(layers), self.parallel.pipeline * self.parallel.interleave)
+        self.layers = [layers[edges[chunk.position] : edges[chunk.position + 1]] for chunk in self.chunks]
         self.turns = turns(self.parallel, stage, options.micro_batches, options.in_pairs)
         self.stage_ranks = self.parallel.grid()[0, 0, 0]
         self.writer = OperationWriter(options.operations)

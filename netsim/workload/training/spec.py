@@ -1,5 +1,6 @@
 """The settings of the `training` workload, and their checks."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from netsim.models.resnet import ResNet
 from netsim.models.transformer.model import Transformer
 from netsim.program.parallel import Parallel
 from netsim.support.errors import InputError, located, require_at_most
-from netsim.support.settings import Count, Share, Size, by_kind, choose, used_only
+from netsim.support.settings import Count, Share, Size, by_kind, choose, taking, used_only
 from netsim.support.units import SIZE
 from netsim.support.watch import overrule
 from netsim.topology.hardware.node import Node
@@ -24,6 +25,7 @@ from netsim.workload.base import Workload
 from netsim.workload.played import PlayedSpec
 from netsim.workload.training import groups as grouping
 from netsim.workload.training import layout
+from netsim.workload.training.estimates import Estimate, estimates_of
 from netsim.workload.training.operations import OperationOptions
 from netsim.workload.training.script import MAX_OPERATIONS_A_RANK, StepOptions
 from netsim.workload.training.step import Totals, TrainingStep, program_of_step
@@ -31,6 +33,7 @@ from netsim.workload.training.weights import OPTIMISER_STATE_BYTES, WeightOption
 
 MODELS: dict[str, type[ModelSpec]] = {"transformer": Transformer, "resnet": ResNet, "dlrm": Dlrm}
 _WITH_SPREAD_EXPERTS = "where `parallel.expert` spreads experts over GPUs"
+_MOST_LAYOUTS_CHECKED = 30
 _RECOMPUTED_SHARES = {"none": 0.0, "selective": 0.0, "full": 1.0}
 
 
@@ -48,6 +51,10 @@ def _recompute(given: Any) -> str | float:
     return share
 
 
+def _layout_by_name(given: Any) -> Any:
+    return {"layout": given} if isinstance(given, str) else given
+
+
 # Pydantic applies these from right to left.
 AnyModel = Annotated[
     SerializeAsAny[ModelSpec], by_kind(MODELS), BeforeValidator(_transformer_by_default), named("model")
@@ -58,7 +65,7 @@ class TrainingSpec(PlayedSpec):
     """The settings of the `training` workload: a model, its parallel layout and its batch."""
 
     model: AnyModel
-    parallel: Parallel = Field(default_factory=Parallel)
+    parallel: Annotated[Parallel, taking(_layout_by_name, short_for="layout")] = Field(default_factory=Parallel)
     global_batch: Count
     micro_batch: Count | None = None
     software: Annotated[Software, named("software")] = Field(default_factory=Software)
@@ -75,6 +82,45 @@ class TrainingSpec(PlayedSpec):
     expert_skew: Annotated[float, Field(ge=0, le=10)] = used_only(0.0, _WITH_SPREAD_EXPERTS)
 
     def prepare(self, topology: TopologySpec, seed: int) -> Workload:
+        if self.parallel.layout:  # a run settles the layout first, so this one serves only to judge the run's size
+            return self.likely_fastest(topology, seed).prepare(topology, seed)
+        step, parallel = self.step(topology, seed), self.layout(topology)
+        # As in Megatron-LM, one rank of each model replica reads.
+        readers = step.places[parallel.grid()[0, 0, :, 0]]
+        state = round(step.totals.parameters * (OPTIMISER_STATE_BYTES + (self.weight_bytes or self.value_bytes)))
+        return self.with_storage(step, topology, readers, self.global_batch // len(readers), state)
+
+    def estimates(self, topology: TopologySpec) -> list[Estimate]:
+        """Return an estimate for each layout that `parallel: auto` may choose."""
+        with located("parallel"):
+            return estimates_of(self, topology)
+
+    def with_layout(self, estimate: Estimate, topology: TopologySpec, seed: int) -> "TrainingSpec | None":
+        """Return these settings with a layout, recomputing more if it must, or None if the layout cannot run."""
+        for settings in estimate.settings(self):
+            try:
+                spec = self.model_copy(update=settings)
+                if spec.step(topology, seed).totals.memory <= topology.servers(0).node.gpu.memory:
+                    return spec
+            except InputError:
+                return None
+        return None
+
+    def likely_fastest(self, topology: TopologySpec, seed: int) -> "TrainingSpec":
+        """Return these settings with the layout that is estimated to be the fastest. Raises InputError if none fits."""
+        estimates = sorted(self.estimates(topology), key=lambda each: each.time({}))
+        for estimate in estimates[:_MOST_LAYOUTS_CHECKED]:
+            if spec := self.with_layout(estimate, topology, seed):
+                return spec
+        if estimates:  # if it fails for another cause than memory, this says which
+            self.model_copy(update=next(estimates[0].settings(self))).step(topology, seed)
+        raise InputError(
+            f"parallel: no layout of {self.ranks_or_all(topology):,} GPUs divides the batch and fits their memory; "
+            "use more GPUs, or a `global_batch` with more divisors"
+        )
+
+    def step(self, topology: TopologySpec, seed: int) -> TrainingStep:
+        """Return the step, without any storage."""
         parallel, node = self.layout(topology), topology.servers(0).node
         places, groups = self.place(parallel.ranks, topology, seed), grouping.groups_of(parallel)
         node_of_rank = places // node.gpus
@@ -110,12 +156,7 @@ class TrainingSpec(PlayedSpec):
         tokens = self.global_batch * self.model.sequence if isinstance(self.model, Transformer) else None
         totals = Totals(self.global_batch, tokens, self.parameter_count(), memory, at_peak, most_utilisation)
         usual = "deepep" if "expert_across_nodes" in groups else "auto"
-        step = TrainingStep(self.player(program, places, topology, usual), totals)
-        # As in Megatron-LM, one rank of each model replica reads.
-        readers, state = places[parallel.grid()[0, 0, :, 0]], OPTIMISER_STATE_BYTES + options.weights.weight_bytes
-        return self.with_storage(
-            step, topology, readers, self.global_batch // len(readers), round(totals.parameters * state)
-        )
+        return TrainingStep(self.player(program, places, topology, usual), totals)
 
     def layout(self, topology: TopologySpec) -> Parallel:
         """Return the parallel layout with its defaults filled in. Raises InputError if it does not divide."""
@@ -133,6 +174,8 @@ class TrainingSpec(PlayedSpec):
     def ranks_together(self, ranks: int, topology: TopologySpec) -> int:
         if ranks <= (gpus := self.places_in_a_node(topology)):
             return ranks
+        if self.parallel.layout:
+            return math.gcd(ranks, gpus)
         groups = (parallel := self.layout(topology)).groups()
         return grouping.ranks_together(groups, gpus, by_node=parallel.expert > 1 and self.dispatch.goes_by_node)
 
