@@ -64,13 +64,14 @@ def test_stored_traffic_replays(kind, name):
     )
 
 
-def test_a_stored_design_opens_whole_and_a_newer_one_is_refused():
-    results = netsim.load(STORED / "design-1.h5")
+@pytest.mark.parametrize("name", ["design-1.h5", "design-2.h5"])
+def test_a_stored_design_opens_whole_and_a_newer_one_is_refused(name):
+    results = netsim.load(STORED / name)
     best = next(each for each in results.design["candidates"] if each["name"] == results.design["recommended"])
     assert sum(item["cost_usd"] for item in results.design["bill_of_materials"]) == best["cost_usd"]
     assert len(best["times_by_seed_s"]) == 2
     assert "Bill of materials" in page(results)
-    with h5py.File(shutil.copy(STORED / "design-1.h5", "newer.h5"), "r+") as file:
+    with h5py.File(shutil.copy(STORED / name, "newer.h5"), "r+") as file:
         file["experiment/design"][()] = json.dumps(results.design | {"format_version": DESIGN_VERSION + 1})
     with pytest.raises(netsim.InputError, match="upgrade"):
         netsim.load("newer.h5")

@@ -5,10 +5,10 @@ node: dgx-h100
 bandwidth: 400Gb/s
 slowdown: 1.1
 workloads:
-  - {kind: training, model: llama3-70b, parallel: {tensor: 8, pipeline: 4, zero: 1}, global_batch: 1024}
+  - {kind: training, model: llama3-70b, parallel: auto, global_batch: 1024}
   - kind: training
     model: deepseek-v3
-    parallel: {pipeline: 16, expert: 64, zero: 1}
+    parallel: auto
     global_batch: 4096
     precision: fp8
     dispatch: {precision: fp8, max_nodes: 4}

@@ -140,9 +140,13 @@ def _print_summary(results: "Results") -> None:
     if results.description:
         print(printable(results.description), end="\n\n")
     print_table(tables.summary_table(results))
-    for table in filter(None, [tables.reasons_table(results), tables.networks_table(results)]):
+    for table in filter(
+        None, [tables.reasons_table(results), tables.layouts_table(results), tables.networks_table(results)]
+    ):
         print()
         print_table(table)
+    if same := tables.same_in_all_text(results):
+        print(f"\n{printable(same)}")
     for note in tables.notes(results):
         remark(note)
 
@@ -250,14 +254,16 @@ def timeline(
 def schema(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="NAME.json. [default: print it]")] = None,
 ) -> None:
-    """Write a JSON Schema of experiments, with which editors complete and check their YAML."""
-    from netsim.experiment.spec.schema import experiment_schema
+    """Write a JSON Schema of experiments and designs, with which editors complete and check their YAML."""
+    from netsim.experiment.spec.schema import schema_with_designs
+    from netsim.experiment.studies.design.study import Study
 
+    found = schema_with_designs(Study)
     if output:
         require_suffix(output, ".json")
-        write_signed(output, json.dumps(experiment_schema(), indent=1), Signature("schema"))
+        write_signed(output, json.dumps(found, indent=1), Signature("schema"))
     else:
-        print_json(experiment_schema())
+        print_json(found)
 
 
 def design(
@@ -270,7 +276,7 @@ def design(
 ) -> None:
     """Try the networks that could be built, and recommend one."""
     from netsim.experiment.studies.design.search import plan_search, run_search
-    from netsim.report.design import candidates_table, experiment_text, ideal_text
+    from netsim.report.design import candidates_table, experiment_text, finalists_table, opening_lines
     from netsim.report.wording import printable
 
     with working("finding candidates"):
@@ -281,9 +287,13 @@ def design(
     if as_json:
         print_json(found)
     else:
-        print("\n".join(map(printable, [found["reason"], "", *found["confidence"], *found["price_changes"], ""])))
-        print_table(candidates_table(found))
-        print(f"\n{printable(ideal_text(found))}\n\n{experiment_text(found)}")
+        print("\n".join(map(printable, [*opening_lines(found), ""])))
+        print_table(finalists_table(found))
+        if (others := candidates_table(found)).rows:
+            print()
+            print_table(others)
+        print("\n".join(map(printable, ["", *found["confidence"], *found["price_changes"], ""])))
+        print(experiment_text(found))
         for assumption in found["assumptions"]:
             remark(printable(f"note: {assumption}"))
     for name, error in found["failures"].items():

@@ -18,7 +18,6 @@ from matplotlib.figure import Figure
 from netsim import __version__
 from netsim.experiment.results.results import Results, label
 from netsim.experiment.spec.plots import PlotSettings, plots_in
-from netsim.program.timeline import DIMENSIONS
 from netsim.report import comparisons, design, tables
 from netsim.report.charts import draw
 from netsim.report.drawing import draw_network
@@ -125,7 +124,7 @@ def page(results: Results) -> str:
         description=printable(results.description),
         findings=[] if results.design else findings(results, comparisons_in(results)),
         notes=[] if results.design else tables.notes(results) + _about_skipping(records),
-        design=results.design and _about_design(results, results.design),
+        design=results.design and _about_design(results, design.as_latest(results.design)),
         sections={heading: pictures for heading, pictures in sections.items() if pictures},
         headings=[printable(title(key)) for key in columns],
         rows=[[_cell(key, record[key], key in keys) for key in columns] for record in records[:MAX_ROWS]],
@@ -138,7 +137,7 @@ def page(results: Results) -> str:
 def figures_by_section(results: Results) -> dict[str, list[Captioned]]:
     """Return the page's figures. Call it within `styled()`."""
     if results.design:
-        return _design_figures(results, results.design)
+        return _design_figures(results, design.as_latest(results.design))
     found = comparisons_in(results)
     costs = ((comparisons.cost_against_score(each), each.heading) for each in found[:_MOST_FIGURES])
     return {
@@ -153,22 +152,15 @@ def figures_by_section(results: Results) -> dict[str, list[Captioned]]:
 
 def _design_figures(results: Results, found: design.Design) -> dict[str, list[Captioned]]:
     rows = {each["name"]: results.table.index[results.table["run"] == each["run"]][0] for each in found["workloads"]}
-    entries = results.table.loc[list(rows.values())].assign(name=list(rows))
-    exposed = [name for name in (f"exposed_{each}_s" for each in DIMENSIONS) if name in entries]
-    # Exposed communication that belongs to no parallel dimension, such as a lone collective's.
-    rest = entries.get("exposed_communication_s", 0) - entries[exposed].sum(axis=1)
-    entries["exposed_communication_s"] = rest.where(rest > 1e-9, 0)
-    parts = ["compute_s", "pipeline_bubble_s", *exposed, "exposed_communication_s"]
-    metric = "step_time_s" if "step_time_s" in entries and entries["step_time_s"].notna().all() else "completion_time_s"
-    links = {name: _loads(results, row) for name, row in list(rows.items())[:_MOST_FIGURES]}
+    runs = results.table.loc[list(rows.values())]
+    time = "step_time_s" if "step_time_s" in runs and runs["step_time_s"].notna().all() else "time_s"
+    names = {row: " and ".join(name for name in rows if rows[name] == row) for row in rows.values()}
+    links = {name: _loads(results, row) for row, name in list(names.items())[:_MOST_FIGURES]}
     busiest = max(each["load"].max() for each in links.values())
-    mean = "the geometric mean of the workloads' times, for the candidates within twice the best"
-    marks = "The numbers are those of the table, and hollow marks were only screened."
+    caption = "Each mark is a network that was simulated, and lower is better. Finalists are solid and numbered."
     return {
-        "Cost": [(design.front_figure(found, "cost_usd", metric), f"Cost against {mean}. {marks}")],
-        "Power": [(design.front_figure(found, "power_w", metric), f"Power against {mean}.")],
+        "The choice": [(design.front_figure(found, time), caption)],
         "The network": [(draw_network(own, busiest), f"Under {name}") for name, own in links.items()],
-        "The bottleneck": [(figure, "") for figure in [comparisons.stacked(entries, parts, "time")] if figure],
     }
 
 
@@ -181,12 +173,13 @@ def _about_skipping(records: list[dict[str, Any]]) -> list[str]:
 def _about_design(results: Results, found: design.Design) -> dict[str, Any]:
     shortlist, records = design.shortlist(found), {each["run"]: each for each in results.records()}
     return found | {
-        "shortlist": design.candidate_rows(found, shortlist),
-        "others": design.candidate_rows(found, [each for each in found["candidates"] if each not in shortlist]),
-        "ideal": design.ideal_text(found),
+        "figures": design.headline_figures(found),
+        "finalists": design.finalist_rows(found),
+        "shortlist": design.candidate_rows(shortlist),
+        "others": design.candidate_rows(design.runners_up(found)[len(shortlist) :]),
         "bill": design.bill_rows(found),
         "experiment": design.experiment_text(found),
-        "bottlenecks": [design.bottleneck(each["name"], records[each["run"]]) for each in found["workloads"]],
+        "bottlenecks": [design.bottleneck(each, records[each["run"]]) for each in found["workloads"]],
     }
 
 

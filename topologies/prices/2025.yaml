@@ -21,3 +21,16 @@ speeds:
 technologies:
   roce: {switch: 0.75}
   ultra_ethernet: {switch: 0.75}
+# A GPU with its share of a server. The watts are the most that NVIDIA states for a DGX (6.5, 10.2 and 14.3 kW), and
+# about 120 kW for an NVL72 rack. NVIDIA publishes no prices, so all these are estimates. `other` prices any other GPU.
+gpus:
+  a100: {usd: 18000, w: 813}
+  h100: {usd: 34000, w: 1275}
+  h200: {usd: 38000, w: 1275}
+  b200: {usd: 52000, w: 1788}
+  gb200: {usd: 45000, w: 1667}
+  rtx-4090: {usd: 3500, w: 600}
+  other: {usd: 34000, w: 1275}
+energy_usd_per_kwh: 0.12 # with cooling
+years: 4
+estimates: [GPUs and servers, energy, copper and fibre, Ethernet's switches]

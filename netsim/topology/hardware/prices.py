@@ -31,6 +31,13 @@ class PriceFactors(Settings):
     switch: Amount = 1
 
 
+class GpuPrice(Settings):
+    """The price and power of one GPU, with its share of a server without NICs."""
+
+    usd: Amount
+    w: Amount = 0
+
+
 class Prices(Settings):
     """A dated list of the price and power of network parts, for one or more link speeds."""
 
@@ -41,6 +48,11 @@ class Prices(Settings):
     switch_sizes: list[Count] = Field(default_factory=list)  # the numbers of ports with which switches are sold
     speeds: Annotated[list[LinkPrices], Field(min_length=1, max_length=100)]
     technologies: dict[str, PriceFactors] = Field(default_factory=dict)
+    # Only a design reads these. Those that a list lacks come from the catalogue's newest list.
+    gpus: dict[str, GpuPrice] | None = None  # by a name in the catalogue, or `other`
+    energy_usd_per_kwh: Amount | None = None
+    years: Annotated[float, Field(gt=0, le=100)] | None = None  # for which the cluster's energy is paid
+    estimates: list[Name] | None = None  # in words, the prices that have no source
 
 
 class Racks(Settings):

@@ -1,4 +1,4 @@
-"""The cost and times of each candidate network, and the rule that chooses among the candidates."""
+"""The cost and times of each candidate, and the rule that chooses among the candidates."""
 
 from dataclasses import dataclass, field
 from itertools import compress
@@ -8,8 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netsim.experiment.studies.design.estimates import Candidate
+from netsim.experiment.studies.design.clusters import Cluster
 from netsim.experiment.studies.design.study import Study
+
+RESOLUTION = 0.01  # times, and costs of the work, that are closer than this are taken to be the same
+# Of the time that a network adds to a non-blocking switch's. It covers 95% of the errors in docs/validation.md.
+_ERROR_OF_A_LOSS = 0.25
+_THINNING = ("oversubscription", "global_links_per_switch", "parallel_links")
 
 
 def on_pareto_front(losses: ArrayLike) -> np.ndarray:
@@ -18,43 +23,51 @@ def on_pareto_front(losses: ArrayLike) -> np.ndarray:
     return losses < np.minimum.accumulate([np.inf, *losses[:-1]])
 
 
-RESOLUTION = 0.01  # times that are closer than this are taken to be the same
-
-
 @dataclass(eq=False)
 class Option:
-    """A candidate network with its cost and times. Each list of times has an entry for each workload."""
+    """A candidate: a cluster with a network. Each list of times has an entry for each workload."""
 
     name: str
-    settings: dict[str, Any]  # of a run: its topology, technology and routing
+    cluster: Cluster
+    settings: dict[str, Any]  # of a run: its topology, technology, routing and any transport
     figures: dict[str, float]  # its costs and power
-    ideal_s: list[float]  # on the ideal network
-    screened_s: list[float]  # on `flow`
-    correction: list[float]  # factors on `screened_s`, taken from the most similar confirmed network
-    seeds_s: list[list[float]] = field(default_factory=list)  # confirmed times, for each seed
-    placements_s: dict[str, list[float]] = field(default_factory=dict)  # confirmed times, for each other placement
-    excerpt_error: float = 0  # worst-case relative error of an estimate from excerpts
-    error: str = ""  # why a confirming run failed
+    fatness: float  # orders the networks of one shape, whatever their technology
+    ideal_s: list[float] = field(default_factory=list)  # on a non-blocking switch
+    floor_s: list[float] = field(default_factory=list)  # on such a switch of its own technology
+    first_s: list[float] = field(default_factory=list)  # on the first seed; or where that has not run, a lower bound
+    runs: dict[int, Any] = field(default_factory=dict)  # by scenario, the request that gave its first times
+    seeds_s: list[list[float]] = field(default_factory=list)  # of a finalist, for each seed
+    placements_s: dict[str, list[float]] = field(default_factory=dict)  # of a finalist, for each other placement
+    error: str = ""  # why a run failed
 
     @property
-    def candidate(self) -> Candidate:
-        """Its name and settings."""
-        return Candidate(self.name, self.settings)
+    def shape(self) -> str:
+        """What it has in common with the networks that are only thinner or fatter."""
+        return repr({key: value for key, value in self.settings["topology"].items() if key not in _THINNING})
 
     @property
     def cost_usd(self) -> float:
-        """The cost of the whole network."""
+        """The cost of the network."""
         return self.figures["cost_usd"]
+
+    @property
+    def cluster_cost_usd(self) -> float:
+        """The cost of the network, the nodes and their energy."""
+        return self.figures["cluster_cost_usd"]
 
     @property
     def times_s(self) -> list[float]:
         """The best estimate of each workload's time."""
-        times = np.mean(self.seeds_s, axis=0) if self.seeds_s else np.multiply(self.screened_s, self.correction)
-        return times.tolist()
+        return np.mean(self.seeds_s, axis=0).tolist() if self.seeds_s else self.first_s
 
     @property
-    def is_confirmed(self) -> bool:
-        """Whether it was a finalist, and its runs succeeded."""
+    def has_run(self) -> bool:
+        """Whether all workloads have run to their end, so that its times are not merely bounds."""
+        return len(self.runs) == len(self.cluster.scenarios) and not self.error
+
+    @property
+    def is_finalist(self) -> bool:
+        """Whether it has run on the other placements too."""
         return bool(self.seeds_s) and not self.error
 
     @property
@@ -63,46 +76,63 @@ class Option:
         return geometric_mean(self.times_s)
 
     @property
+    def cost_of_work(self) -> float:
+        """A figure in proportion to what the cluster costs for the work that it does."""
+        return self.cost_with(self.times_s)
+
+    def cost_with(self, times: list[float]) -> float:
+        """Return the `cost_of_work` if the workloads took these times."""
+        return self.cluster_cost_usd * geometric_mean(times) / self.cluster.mean_copies
+
+    @property
     def slowdown(self) -> float:
-        """The largest ratio of a workload's time to its time on the ideal network."""
+        """The largest ratio of a workload's time to its time on a non-blocking switch."""
         return self.slowdown_of(self.times_s)
 
     @property
     def margin(self) -> float:
-        """The relative uncertainty of the times: half their range over the seeds, plus the method's own error."""
+        """The relative uncertainty of the times: half their range over the seeds, plus the engine's own error."""
         spread = np.ptp(self.seeds_s, axis=0) / 2 / self.times_s if self.seeds_s else 0
-        return float(np.max(spread)) + self.excerpt_error + RESOLUTION
+        return float(np.max(spread)) + RESOLUTION + _ERROR_OF_A_LOSS * max(1 - 1 / self.slowdown, 0)
 
     def slowdown_of(self, times: list[float]) -> float:
-        """Return the largest ratio of a workload's time in `times` to its time on the ideal network."""
+        """Return the largest ratio of a workload's time in `times` to its time on a non-blocking switch."""
         return float(np.max(np.divide(times, self.ideal_s)))
 
 
 def within_budget(options: list[Option], study: Study) -> list[Option]:
-    """List the options within a study's budget, or all options if there is no budget."""
+    """List the options whose networks are within a study's budget, or all options if there is no budget."""
     return [each for each in options if each.cost_usd <= (study.budget or each.cost_usd)]
 
 
-def first_of_each_family(options: list[Option]) -> list[Option]:
-    """List the first option of each kind of topology, in the order given."""
-    first: dict[str, Option] = {}
-    for option in options:
-        first.setdefault(option.settings["topology"]["kind"], option)
-    return list(first.values())
+def objective(option: Option, study: Study) -> float:
+    """Return the figure that a study's aim would have least."""
+    if study.aims_at_least_cost:
+        return option.cost_of_work
+    return option.cluster_cost_usd if study.slowdown else option.time / option.cluster.mean_copies
 
 
 def meeting(options: list[Option], study: Study) -> list[Option]:
-    """List the options that meet a study's aims, cheapest first."""
+    """List the options that meet a study's aims, with the choice first."""
     affordable = [each for each in within_budget(options, study) if not each.error]
-    affordable.sort(key=lambda each: (each.cost_usd, each.time))
-    if study.target:
-        return [each for each in affordable if each.slowdown <= study.target]
-    fastest = min((each.time for each in affordable), default=0)
-    return [each for each in affordable if each.time <= fastest * (1 + RESOLUTION)]
+    affordable.sort(key=lambda each: (each.cluster_cost_usd, each.time))
+    if study.slowdown:
+        return [each for each in affordable if each.slowdown <= study.slowdown]
+    least = min((objective(each, study) for each in affordable), default=0)
+    as_good = [each for each in affordable if objective(each, study) <= least * (1 + RESOLUTION)]
+    if study.budget:
+        return as_good
+
+    def at_worst(option: Option) -> float:
+        return max(map(option.cost_with, [option.times_s, *option.placements_s.values()]))
+
+    # Of those that do the work as cheaply, one that a bad placement costs clearly less is the safer purchase.
+    safest = min(map(at_worst, [each for each in as_good if each.placements_s] or as_good), default=0)
+    return sorted(as_good, key=lambda each: (at_worst(each) > safest * (1 + RESOLUTION), each.cost_of_work))
 
 
 def choice(options: list[Option], study: Study) -> Option | None:
-    """Return the cheapest option that meets a study's aims, if any does."""
+    """Return the option that best meets a study's aims, if any does."""
     return next(iter(meeting(options, study)), None)
 
 
@@ -114,7 +144,29 @@ def nearest(options: list[Option], study: Study) -> Option:
     return choice(options, study) or min(affordable, key=lambda each: (bool(each.error), each.slowdown))
 
 
+def longest_times(option: Option, done: list[Option], study: Study) -> np.ndarray | None:
+    """Return the time beyond which each workload would keep an option from beating those that are `done`.
+
+    Returns None if the option's bounds already keep it from that.
+    """
+    times, best = np.array(option.first_s), nearest(done, study)
+    if not within_budget([option], study):
+        return times * np.inf if option.cost_usd < best.cost_usd and not within_budget(done, study) else None
+    if not within_budget(done, study):
+        return times * np.inf
+    if study.slowdown:
+        if best.slowdown <= study.slowdown and option.cluster_cost_usd >= best.cluster_cost_usd:
+            return None
+        limits = np.multiply(option.ideal_s, max(study.slowdown, best.slowdown / (1 + RESOLUTION)))
+    else:
+        least = min(objective(each, study) for each in within_budget(done, study))
+        wins_a_tie = study.budget and option.cluster_cost_usd < best.cluster_cost_usd
+        allowed = least * (1 + RESOLUTION if wins_a_tie else 1 - RESOLUTION / 2)
+        limits = times * (allowed / objective(option, study)) ** len(times)
+    return limits if (limits > times).all() else None
+
+
 def front_of(options: list[Option]) -> list[Option]:
     """List the Pareto front, cheapest first: the options that are faster than every cheaper option."""
-    options = sorted((each for each in options if not each.error), key=lambda each: (each.cost_usd, each.time))
+    options = sorted((each for each in options if each.has_run), key=lambda each: (each.cluster_cost_usd, each.time))
     return list(compress(options, on_pareto_front([each.time for each in options])))

@@ -1,14 +1,17 @@
 """Runs a design's simulations in batches, and keeps them all in one results file."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from netsim.experiment.execution.plan import Plan, make_plan
+from netsim.experiment.execution.plan import Plan, Run, make_plan
 from netsim.experiment.execution.runner import execute, index_of
+from netsim.experiment.results.results import Results
 from netsim.experiment.results.store import Store
 from netsim.support.errors import InputError
 
 Record = dict[str, Any]
+NON_BLOCKING = "non-blocking switch"
 
 
 class RunRequest(NamedTuple):
@@ -27,13 +30,15 @@ class Runs:
         self._rows: dict[str, int] = {}
         self._refused: dict[str, str] = {}
         self._records: list[Record] = []
+        self._results: Results | None = None
+        self._share_of_round = 0.0
 
     def do(self, wanted: list[RunRequest]) -> None:
         """Do the requested runs that have not been done yet."""
         for each in wanted:
             if (key := repr(each.settings)) not in self._rows and key not in self._refused:
                 try:
-                    (run,) = make_plan(each.settings).runs
+                    run = _planned(each.settings)
                 except InputError as error:
                     self._refused[key] = str(error).removeprefix("experiment: ")
                     continue
@@ -43,8 +48,24 @@ class Runs:
                 self._plan.rows.append(run._replace(case=each.network, swept=swept, written={}))
         if len(self._plan.rows) > len(self._records):
             failed = {record["run"] for record in self._records if record["error"]}
-            results = execute(self._plan, self._output, self._jobs, False, self._scheduler, failed, is_whole=False)
-            self._records = results.records()
+            self._results = execute(
+                self._plan, self._output, self._jobs, False, self._scheduler, failed, False, self._note_progress
+            )
+            self._records, self._share_of_round = self._results.records(), 0.0
+
+    def is_possible(self, wanted: RunRequest) -> bool:
+        """Tell whether a run would be accepted."""
+        with suppress(InputError):
+            return bool(_planned(wanted.settings))
+        return False
+
+    def _note_progress(self, share: float) -> None:
+        self._share_of_round = share
+
+    def progress(self) -> tuple[float, int]:
+        """Return how many runs are done, counting parts of runs, and how many have been asked for."""
+        done, asked = len(self._records), len(self._plan.rows)
+        return done + (asked - done) * self._share_of_round, asked
 
     def store(self, design: dict[str, Any]) -> None:
         """Store a finished design and its runs, replacing the results file's index."""
@@ -57,11 +78,35 @@ class Runs:
         key = repr(wanted.settings)
         return self._records[self._rows[key]] if key in self._rows else {"error": self._refused[key]}
 
-    def time(self, wanted: RunRequest) -> float:
-        """Return the time of a run that succeeded."""
-        return time_of(self.record(wanted))
+    def total_time(self, wanted: RunRequest) -> float:
+        """Return the simulated time of a run that succeeded."""
+        return self.record(wanted)["completion_time_s"]
+
+    def workload(self, wanted: RunRequest) -> dict[str, Any]:
+        """Return the settings of a run's workload, with the layouts that it chose."""
+        assert self._results
+        return self._results.settings(self._rows[repr(wanted.settings)])["workload"]
+
+    def progress_of(self, wanted: RunRequest) -> list[list[float]]:
+        """Return times, each with the share of a run that was done by then, if the run recorded them."""
+        assert self._results and self._results.store
+        with self._results.store.run_groups() as find:
+            group = find(self.record(wanted)["run"])
+            return group["progress"][:].tolist() if group and "progress" in group else []
 
 
-def time_of(record: Record) -> float:
-    """Return a run's step time, or its completion time if it has no steps."""
-    return record.get("step_time_s") or record["completion_time_s"]
+def _planned(settings: dict[str, Any]) -> Run:
+    """Return a run on `flow`, or on `hybrid` if it has a setting that `flow` refuses."""
+    try:
+        return make_plan(settings | {"engine": "flow"}).runs[0]
+    except InputError as error:
+        if "engine: " not in str(error):
+            raise
+    return make_plan(settings | {"engine": "hybrid"}).runs[0]
+
+
+def time_of(record: Record, prefix: str = "") -> float:
+    """Return the time that a run or one of its jobs is judged by: of a step, of a mean request, or else of it all."""
+    if in_flight := record.get(f"{prefix}requests_in_flight_mean"):
+        return in_flight / record[f"{prefix}requests_per_s"]  # by Little's law, which holds in an overload too
+    return record.get(f"{prefix}step_time_s") or record[f"{prefix}time_s" if prefix else "completion_time_s"]

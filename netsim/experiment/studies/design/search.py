@@ -1,214 +1,394 @@
-"""Screens every candidate with `flow`, and confirms the finalists with `hybrid`."""
+"""Runs whole workloads on the candidates that may still win, and then the finalists on more seeds and placements.
+
+A small study runs every candidate. A large one bounds the times of those that have not run: none is faster than a
+non-blocking switch of its technology, or than a fatter network of its shape. It also stops a run that has fallen too
+far behind to win.
+"""
 
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 
-from netsim.experiment.studies.design.estimates import Candidate, Estimator, Trial
+from netsim.experiment.studies.design.clusters import Cluster, Scenario, clusters_of, placed
 from netsim.experiment.studies.design.options import (
+    RESOLUTION,
     Option,
-    choice,
-    first_of_each_family,
-    front_of,
+    longest_times,
     nearest,
+    objective,
     within_budget,
 )
-from netsim.experiment.studies.design.runs import RunRequest, Runs
+from netsim.experiment.studies.design.runs import NON_BLOCKING, RunRequest, Runs, time_of
 from netsim.experiment.studies.design.study import Study, read_study
-from netsim.experiment.studies.design.topologies import feasible_topologies, one_switch
+from netsim.experiment.studies.design.topologies import TREES, feasible_topologies, one_switch
 from netsim.experiment.studies.design.verdict import verdict
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.support.errors import RunError, located
-from netsim.support.progress import say
+from netsim.support.progress import say, task
+from netsim.support.units import PS_PER_S, TIME
 
-_ROUNDS, _FINALISTS = 3, 3
-_NEARLY_AS_FAST, _HOPELESS = 1.1, 3  # ratios to another network's time
-_FIGURES = ("cost_usd", "nics_cost_usd", "switches_cost_usd", "cables_cost_usd", "power_w")
+_QUICK_S = 30  # of rough CPU time; a study that takes less runs every candidate
+_RUNS_IN_A_ROUND = 4  # whatever the cores, so that the answer does not depend on them
+_FINALISTS = 3
+_SLACK = 1.02  # on the time at which a run is stopped, since a delay can be made up a little
+_GAIN_OF_A_LAYOUT = 1.03  # that a network's own layout is allowed to have over the non-blocking switch's
+_SPRAYING = ("ultra_ethernet", "infiniband")  # by default, these use all paths
+_SHARED_LOSS = 0.5  # of what a topology costs one of those, the least that it is taken to cost another technology
 
 
 @dataclass
 class Search:
-    """A validated study, with its candidate topologies and an estimator for each workload."""
+    """A validated study, with its clusters and candidates."""
 
     study: Study
-    topologies: dict[str, dict[str, Any]]
-    estimators: list[Estimator]
+    clusters: list[Cluster]
+    options: list[Option]
 
 
 def plan_search(source: str | Path, overrides: Mapping[str, Any]) -> Search:
     """Read a study and find its candidates. Raises InputError for bad settings, or if no network can be built."""
     study, hardware = read_study(source, overrides)
     with located(source):
-        ideal = {"topology": one_switch(study, hardware)}
-        estimators = [Estimator(workload, ideal, study.seed) for workload in study.workloads]
-        for number, each in enumerate(estimators):
-            if each.name in [other.name for other in estimators[:number]]:
-                each.name += f" ({number + 1})"
-        return Search(study, feasible_topologies(study, hardware), estimators)
+        clusters, options = clusters_of(study, hardware), []
+        for cluster in clusters:
+            for name, (topology, costs) in feasible_topologies(study, cluster.endpoints, cluster.hardware).items():
+                fatness = next(iter(costs.values()))["cost_usd"]
+                for technology, figures in costs.items():
+                    title = f"{name} on {TECHNOLOGIES[technology].title}" if len(costs) > 1 else name
+                    figures |= cluster.costs(figures["cost_usd"], figures["power_w"])
+                    settings = {"topology": topology} | study.network(technology)
+                    options.append(
+                        Option(
+                            f"{cluster.name}, {title}" if cluster.name else title, cluster, settings, figures, fatness
+                        )
+                    )
+        return Search(study, clusters, options)
 
 
 def run_search(search: Search, output: Path | None, jobs: int | None, scheduler: str | None = None) -> dict[str, Any]:
     """Return a design (docs/choosing.md), and store it with its runs. Raises RunError if no candidate can be run."""
     with tempfile.TemporaryDirectory() as folder:
-        output = output or Path(folder) / "design.h5"
-        searcher = _Searcher(search, Runs(str(search.study.name), output, jobs, scheduler))
-        searcher.screen()
-        searcher.find_finalists()
-        searcher.confirm_finalists()
-        found = verdict(search.study, searcher.options, searcher.failures, search.estimators, searcher.runs)
-        found["dropped"] = searcher.dropped
-        if searcher.dropped:
-            found["assumptions"].append(
-                f"These were dropped, since a cheaper network is {_HOPELESS} times as fast on one kind of traffic: "
-                f"{'; '.join(searcher.dropped)}."
-            )
-        searcher.runs.store(found)
+        runs = Runs(str(search.study.name), output or Path(folder) / "design.h5", jobs, scheduler)
+        searcher = _Searcher(search, runs)
+        with task("the whole search", searcher.share_done):
+            searcher.run_without_blocking()
+            searcher.explore()
+            searcher.run_finalists()
+            while searcher.reopen():
+                searcher.run_finalists()
+        found = verdict(search.study, search.options, searcher.failures, runs)
+        runs.store(found)
         return found
 
 
 class _Searcher:
-    """The state of a search. It screens all options, and confirms the options that may be chosen."""
+    """The state of a search."""
 
     def __init__(self, search: Search, runs: Runs) -> None:
-        self.study, self.topologies, self.estimators = search.study, search.topologies, search.estimators
-        self.runs = runs
-        self.options: list[Option] = []
+        self.study, self.clusters, self.options, self.runs = search.study, search.clusters, search.options, runs
         self.failures: dict[str, str] = {}
-        self.ideal_s: list[float] = []
-        self.first_correction: list[float] = []  # the ideal network's correction, used until a finalist has run
-        self.dropped: list[str] = []
+        self._is_quick = sum(each.rough_seconds for one in self.options for each in one.cluster.scenarios) < _QUICK_S
+        self._ideal: dict[tuple[Cluster, int], RunRequest] = {}  # by scenario
+        self._floors: dict[tuple[Cluster, str, int], RunRequest] = {}  # by technology and scenario
+        self._stopped: set[tuple[Option, int]] = set()
+        trials = self.study.seeds - 1 + len(self.study.placements)
+        self._final_runs = (trials + (_FINALISTS - 1) * len(self.study.placements)) * len(self.clusters[0].scenarios)
+        self._runs_to_come = self._final_runs + (
+            len(self.options) if self._is_quick else len(self._shapes(self.options))
+        )
 
-    def _error_in(self, wanted: list[RunRequest]) -> str:
-        return next(filter(None, (self.runs.record(each)["error"] for each in wanted)), "")
+    def share_done(self) -> float:
+        """Estimate the share of the search that is done, from the runs that are likely to follow this round."""
+        done, asked = self.runs.progress()
+        return done / max(asked + self._runs_to_come, 1)
 
-    def screen(self) -> None:
-        """Screen every topology under the first technology, and the promising ones under the others."""
-        self.runs.do(wanted := [run for each in self.estimators for run in each.for_the_ideal()])
-        if error := self._error_in(wanted):
-            raise RunError(f"a workload fails even on one switch: {error}")
-        on_flow, self.ideal_s = np.transpose([each.ideal_times(self.runs) for each in self.estimators]).tolist()
-        if not all(self.ideal_s):
-            raise RunError("a workload takes no time, so no network can be better than another; remove it")
-        self.first_correction = np.divide(self.ideal_s, on_flow).tolist()
-        first, *others = dict.fromkeys(self.study.technologies)
-        self._screen(self._worth_screening(first), [first])
-        if not self.options:
-            raise RunError(f"every candidate failed; the first: {next(iter(self.failures.values()))}")
-        by_time = sorted(self.options, key=lambda each: (round(each.slowdown, 2), each.cost_usd))
-        promising = [each for each in first_of_each_family(by_time) if each.time <= _NEARLY_AS_FAST * by_time[0].time]
-        kept = [each.settings["topology"] for each in (*front_of(self.options), *promising)]
-        self._screen([name for name, topology in self.topologies.items() if topology in kept], others)
+    def _request(self, option: Option, scenario: Scenario, workload: Any, label: str = "", **more: Any) -> RunRequest:
+        settings = option.settings | {"workload": workload, "seed": self.study.seed} | more
+        return RunRequest(option.name, f"{scenario.name}, {label}" if label else scenario.name, settings)
 
-    def _candidate(self, name: str, technology: str) -> Candidate:
-        settings, has_several = self.study.network(technology), len(set(self.study.technologies)) > 1
-        title = f"{name} on {TECHNOLOGIES[technology].title}" if has_several else name
-        return Candidate(title, {"topology": self.topologies[name]} | settings)
-
-    def _worth_screening(self, technology: str) -> list[str]:
-        """List the topologies to screen, without those that are hopeless on a large workload's quickest excerpt.
-
-        Dropping them early saves time, since the slowest networks also take longest to screen.
-        """
-        if not (large := [each for each in self.estimators if not each.is_screened_whole]):
-            return list(self.topologies)
-        quickest = min(large, key=lambda each: each.fewest_streams)
-        wanted = {name: quickest.for_screening(self._candidate(name, technology))[0] for name in self.topologies}
-        self.runs.do(list(wanted.values()))
-        found = {
-            name: (record["cost_usd"], self.runs.time(run))
-            for name, run in wanted.items()
-            if not (record := self.runs.record(run))["error"]
+    def _times(self, scenario: Scenario, request: RunRequest) -> dict[int, float]:
+        """Return the time of each of the study's workloads in a run, over all its copies."""
+        record = self.runs.record(request)
+        return {
+            number: geometric_mean(time_of(record, each) for each in own) for number, own in scenario.prefixes.items()
         }
-        self.dropped = [
-            name
-            for name, (cost, time) in found.items()
-            if any(its_cost <= cost and _HOPELESS * its_time <= time for its_cost, its_time in found.values())
-        ]
-        return [name for name in self.topologies if name not in self.dropped]
 
-    def _screen(self, names: list[str], technologies: list[str]) -> None:
-        candidates = [self._candidate(name, technology) for technology in technologies for name in names]
-        if candidates:
-            say(f"screening {len(candidates)} candidates with `flow`")
-        wanted = [[run for each in self.estimators for run in each.for_screening(on)] for on in candidates]
-        self.runs.do([run for own in wanted for run in own])
-        for on, own in zip(candidates, wanted, strict=True):
-            if error := self._error_in(own):
-                self.failures[on.name] = error
+    def run_without_blocking(self) -> None:
+        """Run each cluster's workloads on one switch, which gives every candidate its first bounds."""
+        for cluster in self.clusters:
+            for number, scenario in enumerate(cluster.scenarios):
+                settings = {"topology": one_switch(cluster.endpoints, cluster.hardware), "workload": scenario.workload}
+                name = f"{cluster.name}, {NON_BLOCKING}" if cluster.name else NON_BLOCKING
+                self._ideal[cluster, number] = RunRequest(
+                    name, scenario.name, settings | {"seed": self.study.seed, "milestones": []}
+                )
+        self.runs.do(list(self._ideal.values()))
+        for cluster in self.clusters:
+            times: dict[int, float] = {}
+            for number, scenario in enumerate(cluster.scenarios):
+                record = self.runs.record(self._ideal[cluster, number])
+                if record["error"]:
+                    raise RunError(f"a workload fails even on one switch: {record['error']}")
+                if not all(time_of(record, each) for own in scenario.prefixes.values() for each in own):
+                    raise RunError("a workload takes no time, so no network can be better than another; remove it")
+                times |= self._times(scenario, self._ideal[cluster, number])
+            for option in self.options:
+                if option.cluster is cluster:
+                    option.ideal_s = [times[number] for number in sorted(times)]
+                    option.first_s, option.floor_s = option.ideal_s.copy(), option.ideal_s.copy()
+        too_small = {
+            cluster for (cluster, _), each in self._ideal.items() if self.runs.record(each).get("fits_memory") is False
+        }
+        if len(too_small) < len(self.clusters):
+            self.failures |= {
+                each.name: "a workload does not fit its GPUs' memory" for each in self.clusters if each in too_small
+            }
+            self.options[:] = [each for each in self.options if each.cluster not in too_small]
+
+    def _run_floors(self) -> None:
+        """Run the workloads on one switch of each technology, since headers and congestion control cost even there."""
+        for (cluster, number), ideal in self._ideal.items():
+            for technology in self.study.technologies:
+                settings = (
+                    ideal.settings | self.study.network(technology) | {"workload": self._laid_out(cluster, number)}
+                )
+                name = f"{ideal.network} on {TECHNOLOGIES[technology].title}"
+                self._floors[cluster, technology, number] = RunRequest(name, ideal.workload, settings)
+        self.runs.do(list(self._floors.values()))
+        for option in self.options:
+            for number, scenario in enumerate(option.cluster.scenarios):
+                floor = self._floors[option.cluster, option.settings["technology"], number]
+                for workload, time in (
+                    self._times(scenario, floor).items() if not self.runs.record(floor)["error"] else ()
+                ):
+                    option.first_s[workload] = option.floor_s[workload] = time
+
+    def _laid_out(self, cluster: Cluster, number: int) -> dict[str, Any]:
+        """Return a scenario's workload. In a large study, it has the layouts that are best on a non-blocking switch."""
+        scenario = cluster.scenarios[number]
+        is_chosen_once = scenario.chooses_layouts and not self._is_quick
+        return self.runs.workload(self._ideal[cluster, number]) if is_chosen_once else scenario.workload
+
+    def explore(self) -> None:
+        """Run candidates until no other may win."""
+        if self._is_quick:
+            self._runs_to_come = self._final_runs
+            self._run(
+                [(option, number, None) for option in self.options for number in range(len(option.cluster.scenarios))]
+            )
+        else:
+            self._run_floors()
+            self.reopen()
+        if not self._done():
+            raise RunError(f"every candidate failed; the first: {next(iter(self.failures.values()))}")
+
+    def reopen(self) -> bool:
+        """In a large study, run the candidates that may win by the times so far. Returns whether there were any."""
+        has_run = False
+        while not self._is_quick and (work := self._next_round() if self._done() else self._first_round()):
+            self._run(work)
+            has_run = True
+        return has_run
+
+    def _done(self) -> list[Option]:
+        return [each for each in self.options if each.has_run]
+
+    @staticmethod
+    def _shapes(options: list[Option]) -> list[list[Option]]:
+        """Group options by their shape, each group from the thinnest."""
+        shapes: dict[str, list[Option]] = {}
+        for option in sorted(options, key=lambda each: each.fatness):
+            shapes.setdefault(option.shape, []).append(option)
+        return list(shapes.values())
+
+    def _likeliest(self, options: list[Option], fatness: float) -> Option:
+        """Return the most promising technology of the network of some fatness."""
+        alike = (each for each in options if each.fatness == fatness)
+        return min(alike, key=lambda each: (objective(each, self.study), each.settings["technology"] not in _SPRAYING))
+
+    def _first_round(self) -> list[tuple[Option, int, None]]:
+        """Choose the fattest of the likeliest shapes on each cluster, to have a good purchase for others to beat."""
+        work = []
+        for cluster in self.clusters:
+            own = [each for each in self.options if each.cluster is cluster and not each.error]
+            affordable = within_budget(own, self.study) or sorted(own, key=lambda each: each.cost_usd)[:1]
+            fattest = [self._likeliest(shape, shape[-1].fatness) for shape in self._shapes(affordable)]
+            fattest.sort(key=lambda each: (_order_of_trial(each), each.cost_usd))
+            work += [(each, number, None) for each in fattest[:1] for number in range(len(cluster.scenarios))]
+        return work
+
+    def _next_round(self) -> list[tuple[Option, int, np.ndarray | None]]:
+        """Choose the next runs. Each is of the middle one of the networks of a shape that may still win."""
+        done = self._done()
+        limits = {each: self._limits(each, done) for each in self.options if not (each.has_run or each.error)}
+        contenders = {each: own for each, own in limits.items() if own is not None}
+        shapes = self._shapes(list(contenders))
+        shapes.sort(key=lambda shape: (_order_of_trial(shape[0]), min(objective(each, self.study) for each in shape)))
+        work = []
+        for shape in shapes[:_RUNS_IN_A_ROUND]:
+            levels, begun = sorted({each.fatness for each in shape}), [each for each in shape if each.runs]
+            option = begun[0] if begun else self._likeliest(shape, levels[len(levels) // 2])
+            # One stop must rule out the thinner networks too, which may be slower and still win.
+            longest = np.max([contenders[each] for each in shape if each.fatness <= option.fatness], axis=0)
+            waiting = [number for number in self._by_traffic(option.cluster) if number not in option.runs]
+            count = len(waiting) if len(shapes) < _RUNS_IN_A_ROUND else 1
+            work += [
+                (option, number, None if (option, number) in self._stopped else longest) for number in waiting[:count]
+            ]
+        self._runs_to_come = self._final_runs + max(round(1.5 * len(shapes)) - len(work), 0)
+        return work
+
+    def _limits(self, option: Option, done: list[Option]) -> np.ndarray | None:
+        limits = longest_times(option, done, self.study)
+        chooses_layouts = any(each.chooses_layouts for each in option.cluster.scenarios)
+        return limits * _GAIN_OF_A_LAYOUT if limits is not None and chooses_layouts else limits
+
+    def _by_traffic(self, cluster: Cluster) -> list[int]:
+        """List a cluster's scenarios, from the one that waits most for the network, and so tells networks apart."""
+
+        def waiting(number: int) -> float:
+            record = self.runs.record(self._ideal[cluster, number])
+            return ((record.get("exposed_communication_s") or 0) - (record.get("exposed_tensor_s") or 0)) / record[
+                "completion_time_s"
+            ]
+
+        return sorted(range(len(cluster.scenarios)), key=waiting, reverse=True)
+
+    def _run(self, work: list[tuple[Option, int, Any]]) -> None:
+        """Run some scenarios, each on an option and up to the longest times at which the option could win."""
+        requests = []
+        for option, number, longest in work:
+            scenario, more = option.cluster.scenarios[number], self._milestones(option, number, longest)
+            requests.append(self._request(option, scenario, self._laid_out(option.cluster, number), **more))
+        self.runs.do(requests)
+        for (option, number, longest), request in zip(work, requests, strict=True):
+            record, scenario = self.runs.record(request), option.cluster.scenarios[number]
+            if record["error"]:
+                self.failures[option.name] = option.error = record["error"]
+            elif record["status"] == "stopped":
+                self._stopped.add((option, number))
+                self._bound(option, {each: longest[each] for each in scenario.prefixes}, number)
             else:
-                figures = {name: self.runs.record(own[0])[name] for name in _FIGURES}
-                times = [each.screened(on, self.runs) for each in self.estimators]
-                self.options.append(Option(*on, figures, self.ideal_s, times, self.first_correction))
+                self._bound(option, self._times(scenario, request), number)
+                self._record_run(option, number, request)
 
-    def _tried(self) -> list[Option]:
-        return [each for each in self.options if each.is_confirmed]
+    def _milestones(self, option: Option, number: int, longest: np.ndarray | None) -> dict[str, Any]:
+        """Return the setting that stops a run when it lags one switch by as much as it may in the end."""
+        first = min(option.cluster.scenarios[number].prefixes)
+        if longest is None or not np.isfinite(longest[first]):
+            return {}
+        floor = self._floors[option.cluster, option.settings["technology"], number]
+        if self.runs.record(floor)["error"] or not (progress := self.runs.progress_of(floor)):
+            return {}
+        delay = (longest[first] * _SLACK / option.floor_s[first] - 1) * self.runs.total_time(floor)
+        return {"milestones": [[TIME.format(round((time + delay) * PS_PER_S)), share] for time, share in progress]}
 
-    def find_finalists(self) -> None:
-        """Confirm, on one seed, the best of each technology, and then whatever may still beat the best so far."""
-        favourite = nearest(self.options, self.study)
-        next_cheaper = [each for each in front_of(self.options) if each.cost_usd < favourite.cost_usd][-1:]
-        trying = self._best_by_technology() + next_cheaper + ([] if self.study.target else self._fastest_families())
-        for _ in range(_ROUNDS):
-            self._confirm(list(dict.fromkeys(trying)), [Trial(self.study.seed)])
-            trying = list(filter(self._may_win, self._best_by_technology()))
+    def _record_run(self, option: Option, number: int, request: RunRequest) -> None:
+        option.runs[number] = request
+        for workload, time in self._times(option.cluster.scenarios[number], request).items():
+            option.first_s[workload] = time
 
-    def _fastest_families(self) -> list[Option]:
-        """List the best option of the fastest few families, since `flow` may misjudge a whole family."""
-        by_time = sorted(within_budget(self.options, self.study), key=lambda each: each.time)
-        return first_of_each_family(by_time)[:_FINALISTS]
+    def _bound(self, option: Option, times: dict[int, float], scenario: int) -> None:
+        """Raise the bounds of an option, and of the options that it is at least as fast as."""
+        technology = option.settings["technology"]
+        bounds_all = technology in _SPRAYING and not (
+            self.study.routing or any(self.study.technologies[technology].model_dump().values())
+        )
+        for other in self.options:
+            share = 1 if other.settings["technology"] == technology else _SHARED_LOSS * bounds_all
+            if other.shape == option.shape and scenario not in other.runs and other.fatness <= option.fatness:
+                for number, time in times.items():
+                    bound = other.floor_s[number] + share * (time - option.floor_s[number])
+                    other.first_s[number] = max(other.first_s[number], bound)
 
-    def _by_technology(self) -> list[list[Option]]:
-        each = ([one for one in self.options if one.settings["technology"] == name] for name in TECHNOLOGIES)
-        return list(filter(None, each))
+    def run_finalists(self) -> None:
+        """Run the best option, its closest rival and the fastest on all placements, and then the best on all seeds."""
+        best = nearest(done := self._done(), self.study)
+        if not any(each.is_finalist for each in done):
+            aim = objective(best, self.study)
+            rivals = sorted(done, key=lambda each: (each is not best, abs(np.log(objective(each, self.study) / aim))))
+            # The fastest network is the likeliest to be safe under a bad placement.
+            affordable = within_budget(done, self.study) or [best]
+            least = min(each.time for each in affordable) * (1 + RESOLUTION)
+            safest = max((each for each in affordable if each.time <= least), key=lambda each: each.cost_usd)
+            self._finalise(list(dict.fromkeys([*rivals[: _FINALISTS - 1], safest, *rivals]))[:_FINALISTS], best)
+        while done := self._done():
+            if len((best := nearest(done, self.study)).seeds_s) == self.study.seeds:
+                return
+            self._finalise([best], best)
+        raise RunError(f"no finalist could be run on all seeds: {next(reversed(self.failures.values()))}")
 
-    def _correct_the_screened(self) -> None:
-        """Give each option the confirmed/screened time ratio of the most similar finalist of its technology."""
-        for options in self._by_technology():
-            tried = [each for each in options if each.is_confirmed]
-            for option in options if tried else ():
-                screened = option.slowdown_of(option.screened_s)
-                closest = tried[np.argmin([abs(each.slowdown_of(each.screened_s) - screened) for each in tried])]
-                option.correction = np.divide(closest.times_s, closest.screened_s).tolist()
-
-    def _best_by_technology(self) -> list[Option]:
-        return [nearest(options, self.study) for options in self._by_technology()]
-
-    def _may_win(self, option: Option) -> bool:
-        return not (option.seeds_s or option.error) and choice([*self._tried(), option], self.study) in (option, None)
-
-    def confirm_finalists(self) -> None:
-        """Run the best option and its closest rivals on all seeds and placements. Repeat if another becomes best."""
-        trials = [Trial(self.study.seed + step) for step in range(self.study.seeds)]
-        trials += [Trial(self.study.seed, placement) for placement in self.study.placements]
-        done: list[Option] = []
-        while (tried := self._tried()) and (best := nearest(tried, self.study)) not in done:
-            rivals = sorted(tried, key=lambda each: (each is not best, abs(np.log(each.time / best.time))))
-            self._confirm(finalists := [best] if done else rivals[:_FINALISTS], trials)
-            done += finalists
-
-    def _confirm(self, options: list[Option], trials: list[Trial]) -> None:
-        def wanted(option: Option, trial: Trial) -> list[RunRequest]:
-            return [run for each in self.estimators for run in each.for_confirming(option.candidate, trial)]
-
-        if options:
-            say(f"confirming with `hybrid`: {'; '.join(each.name for each in options)}")
-        self.runs.do([run for option in options for trial in trials for run in wanted(option, trial)])
+    def _finalise(self, options: list[Option], best: Option) -> None:
+        say(f"finalists: {'; '.join(each.name for each in options)}")
+        own_layouts = {
+            (option, number): self._request(option, scenario, scenario.workload)
+            for option in options
+            for number, scenario in enumerate(option.cluster.scenarios)
+            if scenario.chooses_layouts and not self._is_quick
+        }
+        self.runs.do(list(own_layouts.values()))
+        for (option, number), request in own_layouts.items():
+            if not self.runs.record(request)["error"] and self.runs.total_time(request) <= self.runs.total_time(
+                option.runs[number]
+            ):
+                self._record_run(option, number, request)
+        trials = [(self.study.seed + step, "") for step in range(1, self.study.seeds)]
+        trials = [*((self.study.seed, placement) for placement in self.study.placements), *trials]
+        requests = {
+            (option, seed, placement): [
+                self._request(
+                    option, scenario, placed(workload, placement) if placement else workload, placement, seed=seed
+                )
+                for number, scenario in enumerate(option.cluster.scenarios)
+                for workload in [
+                    self.runs.workload(option.runs[number]) if scenario.chooses_layouts else scenario.workload
+                ]
+            ]
+            for seed, placement in trials
+            for option in options
+            if placement or option is best or self._is_quick
+        }
+        # A placement says nothing if it is the one that was run, as with listed places, or if the jobs do not fit it.
+        requests = {
+            (option, seed, placement): own
+            for (option, seed, placement), own in requests.items()
+            if not placement
+            or (
+                all(map(self.runs.is_possible, own))
+                and any(_moves(each, placement) for each in option.cluster.scenarios)
+            )
+        }
+        self._runs_to_come = 0
+        self.runs.do([request for own in requests.values() for request in own])
         for option in options:
-            option.seeds_s = []
-            for trial in trials:
-                if error := self._error_in(wanted(option, trial)):
-                    self.failures[f"{option.name}, {trial.placement or f'seed {trial.seed}'}"] = error
-                    option.error = option.error if trial.placement else error
-                    continue
-                times = [each.confirmed(option.candidate, trial, self.runs) for each in self.estimators]
-                if trial.placement:
-                    option.placements_s[trial.placement] = times
-                else:
-                    option.seeds_s.append(times)
-            if not option.error:
-                option.excerpt_error = max(each.excerpt_error(option.candidate, self.runs) for each in self.estimators)
-        self._correct_the_screened()
+            option.seeds_s = [option.first_s]
+        for (option, seed, placement), own in requests.items():
+            if error := next(filter(None, (self.runs.record(each)["error"] for each in own)), ""):
+                self.failures[f"{option.name}, {placement or f'seed {seed}'}"] = error
+                option.error = option.error if placement else error
+                continue
+            found = {
+                key: time
+                for pair in zip(option.cluster.scenarios, own, strict=True)
+                for key, time in self._times(*pair).items()
+            }
+            times = [found[number] for number in sorted(found)]
+            if placement:
+                option.placements_s[placement] = times
+            else:
+                option.seeds_s.append(times)
+
+
+def _moves(scenario: Scenario, placement: str) -> bool:
+    return placed(scenario.workload, placement) != scenario.workload
+
+
+def _order_of_trial(option: Option) -> tuple[bool, bool]:
+    """Trees come first. They are quick to simulate and often win, and a good purchase lets other runs stop sooner."""
+    topology = option.settings["topology"]
+    return topology["kind"] not in TREES, topology["kind"] != "rail" or topology["rail_only"]

@@ -11,13 +11,11 @@ from netsim import catalogue
 from netsim.experiment.spec.sweep import merged
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.support.errors import InputError, located
-from netsim.support.settings import Count, Index, Name, Settings, one_of, parse, require_known_keys
+from netsim.support.settings import Count, Index, Name, Settings, choose, one_of, parse, require_known_keys, taking
 from netsim.support.yamlfile import read_mapping
 from netsim.topology.families.candidates import FAMILIES
 from netsim.topology.hardware.spec import Hardware
 from netsim.workload.placement import PLACEMENTS
-
-_DEFAULT_SLOWDOWN = 1.05
 
 
 def _dollars(given: Any) -> Any:
@@ -37,8 +35,30 @@ def _not_a_share(given: Any) -> Any:
     return given
 
 
+class OwnSettings(Settings):
+    """The routing and the transport that a design gives one technology, as an experiment would."""
+
+    routing: Any = None
+    transport: dict[str, Any] | None = None
+
+
+def _by_technology(given: Any) -> Any:
+    """Take a list of technologies, or of mappings from one to its settings, for one mapping."""
+    if isinstance(given, list):
+        if not given:
+            raise InputError("the list is empty; add an entry")
+        given = {
+            name: own
+            for each in given
+            for name, own in (each.items() if isinstance(each, Mapping) else [(str(each), None)])
+        }
+    return (
+        {choose(name, TECHNOLOGIES): own or {} for name, own in given.items()} if isinstance(given, Mapping) else given
+    )
+
+
 class Study(Settings):
-    """The settings of a design: the GPUs, switches and workloads, and a budget or slowdown to meet."""
+    """The settings of a design: the GPUs, switches and workloads, and any budget or slowdown to meet."""
 
     name: Name | None = None
     gpus: Count
@@ -47,7 +67,9 @@ class Study(Settings):
     budget: Annotated[float, Field(gt=0), BeforeValidator(_dollars)] | None = None
     slowdown: Annotated[float, Field(ge=1), BeforeValidator(_not_a_share)] | None = None
     families: Annotated[list[Annotated[str, one_of(FAMILIES)]], Field(min_length=1)] = Field(list(FAMILIES))
-    technologies: Annotated[list[Annotated[str, one_of(TECHNOLOGIES)]], Field(min_length=1)] = Field(list(TECHNOLOGIES))
+    technologies: Annotated[
+        dict[str, OwnSettings], Field(min_length=1), taking(_by_technology, or_a_list=TECHNOLOGIES)
+    ] = Field(default_factory=lambda: dict.fromkeys(TECHNOLOGIES, OwnSettings()))
     planes: Annotated[list[Annotated[Count, Field(le=64)]], Field(min_length=1, max_length=8)] | None = None
     routing: Any = None
     seed: Index = 1
@@ -55,19 +77,28 @@ class Study(Settings):
     placements: Annotated[list[Annotated[str, one_of(PLACEMENTS)]], Field(max_length=5)] = Field(["random_nodes"])
 
     @property
-    def target(self) -> float | None:
-        """The slowdown to meet, or None if the aim is the fastest network that a budget buys."""
-        return self.slowdown or (None if self.budget else _DEFAULT_SLOWDOWN)
+    def aims_at_least_cost(self) -> bool:
+        """Whether it seeks the least cost for the work done, as it does without a `slowdown` or a `budget`."""
+        return not (self.slowdown or self.budget)
 
     def network(self, technology: str) -> dict[str, Any]:
         """Return a run's settings for a technology. It keeps its own routing, unless the study gives one."""
-        return {"technology": technology, "routing": self.routing or TECHNOLOGIES[technology].routing}
+        own = self.technologies[technology]
+        routing = own.routing or self.routing or TECHNOLOGIES[technology].routing
+        return {"technology": technology, "routing": routing} | ({"transport": own.transport} if own.transport else {})
+
+
+def newest_prices() -> str:
+    """Return the name of the catalogue's newest price list."""
+    return max(catalogue.entries("topologies/prices"))
 
 
 def read_study(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Study, dict[str, Any]]:
     """Return a study, and the settings of its hardware. Raises InputError for a bad one."""
     path = catalogue.find("experiments/designs", source)
     layers = [catalogue.anchor_paths(read_mapping(path), path.parent), catalogue.anchor_paths(overrides, Path())]
+    if any(str(key).startswith("prices.") for layer in layers for key in layer):
+        layers.insert(0, {"prices": newest_prices()})
     with located(path):
         given = merged(layers, catalogue.read)
         require_known_keys(given, [*Study.model_fields, *Hardware.model_fields])

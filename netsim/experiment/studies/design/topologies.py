@@ -7,7 +7,7 @@ from typing import Any
 from netsim.experiment.studies.design.study import Study
 from netsim.network.model import build_model
 from netsim.network.spec import NetworkSpec
-from netsim.support.errors import InputError, suggest
+from netsim.support.errors import InputError, located, suggest
 from netsim.support.progress import tracked
 from netsim.support.settings import parse
 from netsim.topology.cost import cost_and_power
@@ -17,42 +17,55 @@ from netsim.topology.files.graphs import LINK_CLASSES
 from netsim.topology.hardware.spec import Hardware
 from netsim.topology.kinds import KINDS, topology_spec
 
-_TREES = ("fat_tree", "rail")
+TREES = ("fat_tree", "rail")
 
 
-def one_switch(study: Study, hardware: dict[str, Any]) -> dict[str, Any]:
-    """Return the ideal network: one switch that never blocks."""
-    endpoints = _endpoints(study.gpus, hardware)
+_FIGURES = ("cost_usd", "nics_cost_usd", "switches_cost_usd", "cables_cost_usd", "power_w")
+
+Priced = tuple[dict[str, Any], dict[str, dict[str, float]]]  # a topology, and its costs and power on each technology
+
+
+def one_switch(endpoints: int, hardware: dict[str, Any]) -> dict[str, Any]:
+    """Return the topology that the candidates are compared with: one switch that never blocks."""
     return {"kind": "single_switch", "endpoints": endpoints, **_own_classes(hardware, "single_switch")}
 
 
-def feasible_topologies(study: Study, hardware: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return the settings of each distinct topology that can be built within the study's radix, by name."""
-    found, seen, refusal = dict[str, dict[str, Any]](), set(), None
-    for name, topology in tracked(list(_proposed(study, hardware)), "building the candidates"):
+def feasible_topologies(study: Study, endpoints: int, hardware: dict[str, Any]) -> dict[str, Priced]:
+    """Return each distinct topology that can be built within the study's radix, by name."""
+    for technology in study.technologies:
+        with located(f"technologies.{technology}"):
+            parse(NetworkSpec, study.network(technology))
+    found, seen, refusal = dict[str, Priced](), set(), None
+    for name, topology in tracked(list(_proposed(study, endpoints, hardware)), "building the candidates"):
         with suppress(InputError):
             spec = topology_spec(topology)
             fabric = build_fabric(spec.whole_graph(), spec)
             if spec.switch.virtual_channels:
                 try:
-                    build_model(fabric, parse(NetworkSpec, study.network(study.technologies[0])))
+                    build_model(fabric, parse(NetworkSpec, study.network(next(iter(study.technologies)))))
                 except InputError as too_few:
                     refusal = too_few
                     continue
             traits = (spec.kind, *fabric.counts().values(), cost_and_power(fabric)["cost_usd"])
             if fabric.counts()["radix"] <= study.radix * spec.ports_per_nic and traits not in seen:
-                found[name if name not in found else f"{name} ({len(found)})"] = topology
+                found[name if name not in found else f"{name} ({len(found)})"] = (
+                    topology,
+                    {
+                        each: {key: value for key, value in cost_and_power(fabric, each).items() if key in _FIGURES}
+                        for each in study.technologies
+                    },
+                )
                 seen.add(traits)
     if not found:
         raise refusal or InputError(
-            f"radix: no network of these families holds {_endpoints(study.gpus, hardware):,} endpoints; raise it, "
+            f"radix: no network of these families holds {endpoints:,} endpoints; raise it, "
             "or add families (rails need a node with `scale_up`)"
         )
     return found
 
 
-def _proposed(study: Study, hardware: dict[str, Any]) -> Iterator[Proposal]:
-    endpoints, node = _endpoints(study.gpus, hardware), parse(Hardware, hardware).servers(0).node
+def _proposed(study: Study, endpoints: int, hardware: dict[str, Any]) -> Iterator[Proposal]:
+    node = parse(Hardware, hardware).servers(0).node
 
     def part(planes: int) -> tuple[int, int]:
         """Return one plane's endpoints and radix. Ports are split if a node's NICs do not divide among the planes."""
@@ -64,17 +77,10 @@ def _proposed(study: Study, hardware: dict[str, Any]) -> Iterator[Proposal]:
         # Rails pay only where traffic can change rail quickly inside a node.
         if kind == "rail" and not node.scale_up:
             continue
-        for planes in dict.fromkeys(study.planes or [1, enough if kind in _TREES else 1]):
+        for planes in dict.fromkeys(study.planes or [1, enough if kind in TREES else 1]):
             for name, keys in FAMILIES[kind](*part(planes)):
                 topology = {"kind": kind, **keys, "endpoints": endpoints, **_own_classes(hardware, kind)}
                 yield (f"{planes}-plane {name}", topology | {"planes": planes}) if planes > 1 else (name, topology)
-
-
-def _endpoints(gpus: int, hardware: dict[str, Any]) -> int:
-    node = parse(Hardware, hardware).servers(0).node
-    if gpus % node.gpus:
-        raise InputError(f"gpus: {gpus:,} are not a whole number of nodes with {node.gpus}; use a multiple")
-    return gpus // node.gpus * node.nic_count
 
 
 def _own_classes(hardware: dict[str, Any], kind: str) -> dict[str, Any]:
