@@ -165,7 +165,9 @@ def test_an_interrupted_sweep_keeps_its_finished_runs_and_resumes(interruption, 
 
 
 INTERRUPTED_IN_A_FINALISER = """
-import time, netsim.cli
+import signal, time, netsim.cli
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
 class Interrupted:
     def __del__(self):
