@@ -6,7 +6,7 @@ import yaml
 from matplotlib.figure import Figure
 from rich.table import Table
 
-from netsim.experiment.studies.design.runs import NON_BLOCKING
+from netsim.experiment.studies.design.runs import NON_BLOCKING, duration_of
 from netsim.experiment.studies.design.verdict import money
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.program.timeline import DIMENSIONS
@@ -207,7 +207,7 @@ def front_figure(design: Design, time: str) -> Figure:
 def bottleneck(workload: dict[str, Any], record: dict[str, Any]) -> str:
     """Describe a workload's bottleneck, from its run on the best candidate."""
     prefix = workload["prefixes"][0]
-    time = record.get(f"{prefix}step_time_s") or record[f"{prefix}time_s" if prefix else "completion_time_s"]
+    time = duration_of(record, prefix)
     exposed = {dimension: record.get(f"{prefix}exposed_{dimension}_s") or 0 for dimension in DIMENSIONS}
     worst, share = max(exposed, key=exposed.__getitem__), (record.get(f"{prefix}exposed_communication_s") or 0) / time
     text = f"{workload['name']} waits for communication for {share:.0%} of its time"

@@ -109,4 +109,9 @@ def time_of(record: Record, prefix: str = "") -> float:
     """Return the time that a run or one of its jobs is judged by: of a step, of a mean request, or else of it all."""
     if in_flight := record.get(f"{prefix}requests_in_flight_mean"):
         return in_flight / record[f"{prefix}requests_per_s"]  # by Little's law, which holds in an overload too
+    return duration_of(record, prefix)
+
+
+def duration_of(record: Record, prefix: str) -> float:
+    """Return the time of a run's or a job's step, or of it all if it has no steps."""
     return record.get(f"{prefix}step_time_s") or record[f"{prefix}time_s" if prefix else "completion_time_s"]

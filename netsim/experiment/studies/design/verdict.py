@@ -46,13 +46,14 @@ def verdict(study: Study, options: list[Option], failures: dict[str, str], runs:
     spec = topology_spec(best.settings["topology"])
     bill = bill_of_materials(build_fabric(spec.whole_graph(), spec), best.settings["technology"])
     placement = " and ".join(dict.fromkeys(each.placement for each in best.cluster.scenarios))
+    workloads = [_about_workload(best, number, name, runs) for number, name in enumerate(names)]
     return {
         "format_version": DESIGN_VERSION,
         "recommended": chosen and chosen.name,
         "best": best.name,
         "reason": _reason(study, best, chosen is not None, options),
         "placement": placement,
-        "risk": _trouble(best, runs) or _risk(best, within_budget(finalists, study), placement),
+        "risk": _trouble(best, workloads, runs) or _risk(best, within_budget(finalists, study), placement),
         "confidence": list(_confidence(study, best, tied, finalists)),
         "indistinguishable": [each.name for each in tied],
         "price_changes": list(_price_changes(study, best, [each for each in options if each.has_run]))
@@ -61,7 +62,7 @@ def verdict(study: Study, options: list[Option], failures: dict[str, str], runs:
         "assumptions": list(_assumptions(study, best, options, runs)),
         "slowdown": study.slowdown,
         "budget_usd": study.budget,
-        "workloads": [_about_workload(best, number, name, runs) for number, name in enumerate(names)],
+        "workloads": workloads,
         "bill_of_materials": list(map(_about_item, bill)),
         "candidates": [
             _about(each, runs)
@@ -185,12 +186,12 @@ def _reason(study: Study, best: Option, is_chosen: bool, options: list[Option]) 
     return f"No network{within} keeps every workload {aim}. {nearest_is}"
 
 
-def _trouble(best: Option, runs: Runs) -> str:
+def _trouble(best: Option, workloads: list[dict[str, Any]], runs: Runs) -> str:
     """Say what no network mends: a workload that does not fit memory, or that misses most of its targets."""
-    for number, name in enumerate(best.cluster.workloads):
-        about, record = _about_workload(best, number, name, runs), runs.record(best.runs[_scenario_of(best, number)])
-        if record.get("fits_memory") is False:
-            scenario = best.cluster.scenarios[_scenario_of(best, number)]
+    for number, about in enumerate(workloads):
+        index, name = _scenario_of(best, number), about["name"]
+        if runs.record(best.runs[index]).get("fits_memory") is False:
+            scenario = best.cluster.scenarios[index]
             return f"{scenario.name} does not fit the GPUs' memory, so these figures do not hold. Try `parallel: auto`."
         if (share := about["within_targets_share"]) is not None and share < _ENOUGH_WITHIN_TARGETS:
             return f"Only {share:.0%} of the requests of {name} keep to their targets. It may need more replicas."
