@@ -63,13 +63,13 @@ def summary_table(results: Results) -> Table:
         summary = [row | {"memory": DOES_NOT_FIT if row["fits_memory"] is False else ""} for row in summary]
         status.append("memory")
     if "step_time_s" in names:
-        metrics = [name for name in metrics if name == "step_time_s" or name not in _same_in_all(summary, metrics)]
+        metrics = [name for name in metrics if name == "step_time_s" or not _is_same_in_all(summary, name)]
     return _table(results, summary, status + sizes + metrics)
 
 
-def _same_in_all(summary: list[Record], names: list[str]) -> list[str]:
-    """List the metrics that would show the same in every row, if there are several rows."""
-    return [name for name in names if len(summary) > 1 and len({_cell(row, name) for row in summary}) == 1]
+def _is_same_in_all(summary: list[Record], name: str) -> bool:
+    """Tell whether a metric would show the same in every row, and there are several rows."""
+    return len(summary) > 1 and len({_cell(row, name) for row in summary}) == 1
 
 
 def same_in_all_text(results: Results) -> str:
@@ -81,7 +81,7 @@ def same_in_all_text(results: Results) -> str:
     names = [
         name for name in summary_metrics(summary[0].keys() - results.swept_keys) + explaining if name != "step_time_s"
     ]
-    same = [name for name in _same_in_all(summary, names) if summary[0][name] and _cell(summary[0], name)]
+    same = [name for name in names if _is_same_in_all(summary, name) and summary[0][name] and _cell(summary[0], name)]
     words = [f"{title(name)} {_cell(summary[0], name)}" for name in same if name != "completion_time_s"]
     return f"In every row: {'; '.join(words)}." if words else ""
 
@@ -112,7 +112,7 @@ def reasons_table(results: Results) -> Table | None:
         return None
     shown = [name for name in summary[0] if describe(name).explains_time and any(_known(summary, name))]
     if "step_time_s" in summary[0] and len(summary) == len(results.summary_records()):
-        shown = [name for name in shown if name not in _same_in_all(summary, shown)]
+        shown = [name for name in shown if not _is_same_in_all(summary, name)]
     causes = ["congestion"] if any(_known(summary, "congestion")) else []
     # A name may hold a comma, so the first link ends at its utilisation.
     firsts = (re.match(r"(.*? > .*? \d+%)(?:, |$)", row["busiest_links"]) for row in summary)
