@@ -40,11 +40,16 @@ def summary_metrics(names: Collection[str]) -> list[str]:
     return [each.name for each in metrics if each.in_summary and (each.only_with or each.name) in names]
 
 
+def _summary_columns(results: Results, row: Record) -> list[str]:
+    """List the summary's metrics that a row has and that are not swept, in the order of the results."""
+    return summary_metrics([name for name in results.records()[0] if name in row and name not in results.swept_keys])
+
+
 def summary_table(results: Results) -> Table:
     """Return the main figures of each run, with seeds folded together."""
     summary = results.summary_records()
     names = summary[0]
-    metrics = summary_metrics([name for name in results.records()[0] if name in names.keys() - results.swept_keys])
+    metrics = _summary_columns(results, names)
     steps = [row.get("step_time_s") for row in summary]
     if "limiting_stage" in names:
         # With storage, bytes and the length of a training run say only how much was simulated.
@@ -78,9 +83,7 @@ def same_in_all_text(results: Results) -> str:
     if "step_time_s" not in summary[0]:
         return ""
     explaining = [name for name in summary[0] if describe(name).explains_time]
-    names = [
-        name for name in summary_metrics(summary[0].keys() - results.swept_keys) + explaining if name != "step_time_s"
-    ]
+    names = [name for name in _summary_columns(results, summary[0]) + explaining if name != "step_time_s"]
     same = [name for name in names if _is_same_in_all(summary, name) and summary[0][name] and _cell(summary[0], name)]
     words = [f"{title(name)} {_cell(summary[0], name)}" for name in same if name != "completion_time_s"]
     return f"In every row: {'; '.join(words)}." if words else ""

@@ -147,7 +147,7 @@ def _cluster(study: Study, name: str, hardware: Settings, may_grow: bool) -> Clu
 
 
 def _entry_for(gpu: Gpu, prices: Prices) -> str:
-    for name in (prices.gpus or {}).keys() & catalogue.entries("topologies/gpus"):
+    for name in sorted((prices.gpus or {}).keys() & catalogue.entries("topologies/gpus")):
         listed = parse(Gpu, catalogue.read("gpu", name))
         if (listed.teraflops, listed.memory) == (gpu.teraflops, gpu.memory):
             return name
