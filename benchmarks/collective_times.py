@@ -13,7 +13,7 @@ cluster, on the other clusters alone. The form of the stall was chosen among abo
 DeepEP's table (deepseek-ai/DeepEP) has 8 to 128 ranks. A dispatch and a combine are timed as a training step has them.
 The number of multiprocessors that a kernel may use is not modelled.
 
-Usage: python benchmarks/collective_times.py TABLE [--json]
+Usage: python -m benchmarks.collective_times TABLE [--json]
 
 TABLE is a CSV file of nccl-tests results, or of DeepEP's exchanges of tokens.
 """
@@ -24,7 +24,6 @@ from functools import cache
 
 import numpy as np
 import simpy
-from machines import command_line, node_of, or_none, print_json, read_rows, topology_of
 
 import netsim
 from netsim.collectives.nccl.machine import Machine
@@ -35,6 +34,11 @@ from netsim.program.group import Call, Group
 from netsim.topology.kinds import topology_spec
 from netsim.workload.training.groups import expert_groups_by_node
 from netsim.workload.training.spec import TrainingSpec
+
+if __package__:
+    from benchmarks.machines import command_line, node_of, or_none, print_json, read_rows, topology_of
+else:  # run as a file
+    from machines import command_line, node_of, or_none, print_json, read_rows, topology_of
 
 LARGE, SMALL = 2**29, 2**26 - 2**12  # some tests round 64 MiB down to a multiple of their ranks
 RDMA = ("infiniband", "roce")

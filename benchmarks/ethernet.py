@@ -1,6 +1,6 @@
 """Compares netsim's Ethernet with the results of htsim and of HPCC's ns-3 simulator.
 
-    python benchmarks/ethernet.py TABLE.csv [--json] [--only TEXT] [--engine simpy]
+    python -m benchmarks.ethernet TABLE.csv [--json] [--only TEXT] [--engine simpy]
 
 Each row of the table describes a network, a transport and a list of flows. Its settings are passed on as they stand,
 and nothing is fitted. NDP is not modelled, so its rows are left empty.

@@ -2,13 +2,13 @@
 
 The sources are Splitwise (Mutinifni/splitwise-sim), the measured sample of ai-dynamo/aiconfigurator, the LMSYS blog of
 2025-05-05, and kvcache-ai/Mooncake. Rows that differ only in their load form a series. Every second series is fitted
-on (`serving_fit.py`), and the others are held out.
+on (`fitting/serving_profiles.py`), and the others are held out.
 
 The sample's runs are InferenceMAX's, whose scripts give what the table lacks: ten requests for each client, lengths
 drawn from 0.8 to 1 times the stated ones, and on Hopper a 16-bit KV cache under vLLM and SGLang. Its figures are taken
 to be means. A few of its rows give 64 GPUs with the very figures of another row on 8, and are run as they stand.
 
-Usage: python benchmarks/serving_runs.py TABLE [--json]
+Usage: python -m benchmarks.serving_runs TABLE [--json]
 
 A row's `model` is a catalogue name, or a file beside the table.
 """
@@ -18,10 +18,14 @@ import math
 import re
 
 import numpy as np
-from machines import command_line, node_of, or_none, read_rows
 
 import netsim
 from netsim import catalogue
+
+if __package__:
+    from benchmarks.machines import command_line, node_of, or_none, read_rows
+else:  # run as a file
+    from machines import command_line, node_of, or_none, read_rows
 
 FIGURES = ("prefill_ms", "first_token_ms", "ms_per_token", "transfer_ms")
 FIGURES += ("prefill_tokens_per_s_per_gpu", "decode_tokens_per_s_per_gpu")

@@ -1,9 +1,9 @@
 """Predicted against published training step times, from the catalogue's machines and software profiles.
 
 The 61 runs, on A100, H100, B200 and GB200 GPUs, come from NVIDIA/dgxc-benchmarking, NVIDIA-NeMo/Megatron-Bridge,
-mosaicml/llm-foundry, pytorch/torchtitan, Hugging Face's Ultra-Scale Playbook and the Llama 3 paper. fit_profiles.py
-fits 15 figures of the four profiles, and Blackwell's `matmul_efficiency`, on every other run of each framework. Which
-figures a profile has was decided with all runs in view.
+mosaicml/llm-foundry, pytorch/torchtitan, Hugging Face's Ultra-Scale Playbook and the Llama 3 paper.
+`fitting/training_profiles.py` fits 15 figures of the four profiles, and Blackwell's `matmul_efficiency`, on every other
+run of each framework. Which figures a profile has was decided with all runs in view.
 
 The worst runs:
 - DeepSeek-V3 with NeMo, on 256 GB200s (-66%) and on 1,024 H100s (-26%). The cause is software.
@@ -12,7 +12,7 @@ The worst runs:
 - A 3.6B Llama with Nanotron on 256 H100s (-16%). The cause is not known. The CPU sets the pace of its micro-batches.
 - MPT-1B at a sequence of 32,768 (-16%). Its old attention kernel is given one speed at all lengths.
 
-Usage: python benchmarks/training_runs.py TABLE [--json]
+Usage: python -m benchmarks.training_runs TABLE [--json]
 
 TABLE is a CSV file with a row for each run: its model, machine, layout and measured step.
 """
@@ -21,11 +21,15 @@ import itertools
 from collections import defaultdict
 
 import numpy as np
-from machines import command_line, or_none, print_json, read_rows, topology_of
 
 import netsim
 from netsim import catalogue
 from netsim.experiment.studies.pin import pinned_software
+
+if __package__:
+    from benchmarks.machines import command_line, or_none, print_json, read_rows, topology_of
+else:  # run as a file
+    from machines import command_line, or_none, print_json, read_rows, topology_of
 
 PROFILES = {
     "nemo": "megatron",

@@ -1,16 +1,16 @@
-"""What must hold for every experiment, on seeded random ones. `benchmarks/properties.py` tries many more."""
+"""What must hold for every experiment, on seeded random ones. `benchmarks/stress/properties.py` tries many more."""
 
 import copy
 import random
 import re
 
-import hybrid_bursts
 import numpy as np
 import pytest
 from helpers import quick_first
 from random_experiments import draw_cut, draw_experiment, draw_for_hybrid, is_open_loop, jobs_of
 
 import netsim
+from benchmarks.accuracy import hybrid_bursts
 from netsim.experiment.execution.plan import make_plan
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.support.metrics import find

@@ -1,9 +1,9 @@
 """NCCL's choices and costs, and reduction in switches."""
 
-import collective_times
 import pytest
 from helpers import run, run_one, switch
 
+from benchmarks import collective_times
 from netsim import InputError
 
 ALL_ENGINES = ["simpy", "packet", "hybrid", "flow"]

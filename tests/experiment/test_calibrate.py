@@ -1,12 +1,12 @@
 import random
 from pathlib import Path
 
-import nccl_holdout
 import numpy as np
 import pytest
 import yaml
 from helpers import cli, run_one, run_with_defaults, sample, switch, write_yaml
 
+from benchmarks.accuracy import nccl_holdout
 from netsim import InputError
 from netsim.traces.formats.nccl import benchmarks as nccl_tests
 from netsim.traces.formats.nccl.benchmarks import Measurement

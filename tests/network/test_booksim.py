@@ -1,8 +1,9 @@
 """The packet engine against curves measured with BookSim 2; docs/validation.md discusses the differences."""
 
 import pytest
-from booksim_cases import CYCLE_S, SATURATION_TOLERANCES, curves, experiment, point_on_curve
 from helpers import run_one
+
+from benchmarks.accuracy.booksim_cases import CYCLE_S, SATURATION_TOLERANCES, curves, experiment, point_on_curve
 
 CURVES = curves()
 OVERLOADED = [key for key, curve in CURVES.items() if curve["offered"].iloc[-1] == 1]

@@ -48,7 +48,7 @@ def test_a_log_gives_its_published_totals_and_its_replay_moves_those_bytes(name)
     assert sum(each["reads"] + each["writes"] for each in io["sizes"]) == sum(TOTALS[name][3:])
     assert ("partial" in notes, "empty" in notes) == (name == "imbalanced", name == "empty")
     if sum(TOTALS[name][1:3]) > 10**10:
-        return  # benchmarks/darshan_replay.py replays these too
+        return  # benchmarks/stress/darshan_replay.py replays these too
     record = replay(log(name), servers=3, stripe_count=2)
     assert (record["storage_read_bytes"], record["storage_written_bytes"]) == TOTALS[name][1:3]
     assert record["bytes_delivered"] == sum(TOTALS[name][1:3])

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import capture as benchmark
 import pytest
 from helpers import cli, run_one, switch
 
+from benchmarks.accuracy import capture as benchmark
 from netsim.support.settings import parse
 from netsim.traces.analysis.fitting import Sample, fit
 from netsim.traces.analysis.traffic import analyse

@@ -5,10 +5,10 @@ import math
 from pathlib import Path
 
 import pytest
-import training_runs
 from helpers import run, run_one, run_with_defaults, switch, warnings_of, write_yaml
 from typer.testing import CliRunner
 
+from benchmarks import training_runs
 from netsim import InputError
 from netsim.cli import app
 from netsim.experiment.execution.plan import make_plan

@@ -2,10 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
-import step_times
 from helpers import own_warnings, run, run_one, switch, warnings_of
 
 import netsim
+from benchmarks.accuracy import step_times
 from netsim import InputError
 from netsim.experiment.execution.plan import make_plan
 from netsim.models.layers import Context

@@ -1,0 +1,1 @@
+"""Scripts that measure netsim. README.md lists them."""

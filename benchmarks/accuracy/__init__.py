@@ -1,0 +1,1 @@
+"""netsim's answers against peers, measurements and the `packet` engine."""

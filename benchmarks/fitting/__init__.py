@@ -1,0 +1,1 @@
+"""Scripts that derive the catalogue's constants from measurements."""

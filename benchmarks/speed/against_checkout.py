@@ -1,0 +1,105 @@
+"""Compares the speed of `packet` and `flow`, start-up and first compilation with those of another checkout.
+
+The two take turns. A time is the median of several CPU times, and a ratio is the median of the turns' ratios.
+
+Usage: python -m benchmarks.speed.against_checkout OTHER_CHECKOUT [--speed-only]
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+HERE = Path(__file__).resolve().parents[2]
+UNIFORM = {"kind": "synthetic", "load": 0.5, "warmup": "20us", "duration": "100us"}
+RING = {"kind": "collective", "op": "all_reduce", "size": "4MiB", "placement": "random", "algorithm": "ring"}
+FIFO_TREE = {"kind": "fat_tree", "radix": 16, "endpoints": 512, "switch": {"queueing": "fifo"}}
+TRAINING = {"kind": "training", "model": "llama3-70b", "parallel": {"tensor": 8, "pipeline": 4}, "global_batch": 2048}
+SERVERS = {"kind": "fat_tree", "radix": 64, "endpoints": 4096, "node": "dgx-h100"}
+WITHOUT_NCCL = {"topology.node.nccl": None}  # whose channels are more connections in some checkouts than in others
+EXCHANGE = {"kind": "collective", "op": "all_to_all", "size": "64MB", "placement": "random"}
+CASES = {
+    "dragonfly, adaptive": {"topology": "dragonfly-1056", "routing": "adaptive", "workload": UNIFORM},
+    "fat tree, minimal": {"topology": "fat-tree-1024", "workload": UNIFORM},
+    "fat tree, fifo, spray": {"topology": FIFO_TREE, "routing": "spray", "workload": UNIFORM},
+    "ring all-reduce, ecmp": {"topology": "fat-tree-1024", "routing": "ecmp", "workload": RING | {"ranks": 256}},
+    "flow, training step": {"topology": SERVERS, "routing": "ecmp", "workload": TRAINING, "engine": "flow"}
+    | WITHOUT_NCCL,
+    "flow, adaptive step": {"topology": SERVERS, "routing": "adaptive", "workload": TRAINING, "engine": "flow"},
+    "flow, all-to-all": {"topology": "fat-tree-1024", "routing": "ecmp", "workload": EXCHANGE, "engine": "flow"},
+}
+TINY = {"topology": "fat-tree-72", "workload": UNIFORM | {"warmup": "1us", "duration": "1us"}}
+FIRST_STEP = {
+    "topology": {"kind": "fat_tree", "endpoints": 16, "node": "dgx-h100"},
+    "workload": {"kind": "training", "model": "bert-large", "parallel": {"tensor": 2}, "global_batch": 8},
+}
+# Written out, so that checkouts with other defaults simulate the same network.
+SAME_NETWORK = {"engine": "packet", "routing": "minimal", "header_size": 0, "transport.reliability": "none"}
+SAME_NETWORK |= {"topology.switch.latency": "100ns"}
+TIMER = """
+import json, sys, time, netsim
+for line in sys.stdin:
+    start = time.process_time()
+    (record,) = netsim.run(json.loads(line), quiet=True).records()
+    assert record["status"] == "ok", record["error"]
+    print(time.process_time() - start, flush=True)
+"""
+
+
+def timer(checkout, **environment):
+    environment = os.environ | {"PYTHONPATH": str(checkout), **environment}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-P", "-c", TIMER], env=environment, **pipes)
+
+
+def run_time(process, experiment):
+    print(json.dumps(SAME_NETWORK | experiment), file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def children_time():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def script_time(checkout, experiment=TINY, **environment):
+    before = children_time()
+    with timer(checkout, **environment) as process:
+        run_time(process, experiment)
+    return children_time() - before
+
+
+def command_time(checkout):
+    before, environment = children_time(), os.environ | {"PYTHONPATH": str(checkout)}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "tiny.yaml").write_text(json.dumps(TINY))
+        command = [sys.executable, "-m", "netsim", "run", "tiny.yaml"]
+        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+    return children_time() - before
+
+
+def first_step_time(checkout):
+    with tempfile.TemporaryDirectory() as cache:
+        return script_time(checkout, FIRST_STEP, NETSIM_CACHE=cache)
+
+
+def compare(name, measure, pair, repeats):
+    turns = [[measure(each) for each in pair] for _ in range(repeats)]
+    other, own = map(median, zip(*turns, strict=True))
+    print(f"| {name} | {other:.3f} s | {own:.3f} s | {median(b / a for a, b in turns):.3f} |", flush=True)
+
+
+if __name__ == "__main__":
+    checkouts = (Path(sys.argv[1]).resolve(), HERE)
+    print("| Case | Other | This | Ratio |\n|---|---|---|---|")
+    with timer(checkouts[0]) as other, timer(checkouts[1]) as own:
+        for name, case in CASES.items():
+            compare(name, lambda process, case=case: run_time(process, case), (other, own), 15)
+    if "--speed-only" not in sys.argv:
+        compare("a tiny run from Python", script_time, checkouts, 9)
+        compare("a tiny `netsim run`", command_time, checkouts, 9)
+        compare("a first training step on `packet`, with an empty cache", first_step_time, checkouts, 1)

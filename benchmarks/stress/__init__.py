@@ -1,0 +1,1 @@
+"""Checks that are too long or too large for the tests."""
