@@ -13,8 +13,6 @@ cluster, on the other clusters alone. The form of the stall was chosen among abo
 DeepEP's table (deepseek-ai/DeepEP) has 8 to 128 ranks. A dispatch and a combine are timed as a training step has them.
 The number of multiprocessors that a kernel may use is not modelled.
 
-Usage: python -m benchmarks.collective_times TABLE [--json]
-
 TABLE is a CSV file of nccl-tests results, or of DeepEP's exchanges of tokens.
 """
 
@@ -36,9 +34,10 @@ from netsim.workload.training.groups import expert_groups_by_node
 from netsim.workload.training.spec import TrainingSpec
 
 if __package__:
-    from benchmarks.machines import command_line, node_of, or_none, print_json, read_rows, topology_of
+    from benchmarks import harness, machines
 else:  # run as a file
-    from machines import command_line, node_of, or_none, print_json, read_rows, topology_of
+    import harness
+    import machines
 
 LARGE, SMALL = 2**29, 2**26 - 2**12  # some tests round 64 MiB down to a multiple of their ranks
 RDMA = ("infiniband", "roce")
@@ -68,7 +67,7 @@ def microseconds(network, calls, algorithm="auto"):
 
 def case_of(row):
     """Return a row's network, group, call and algorithm."""
-    topology, setting = topology_of(row), row["setting"]
+    topology, setting = machines.topology_of(row), row["setting"]
     nccl = topology["node"]["nccl"]
     nccl["nvls"] = nccl.get("nvls", False) and "NVLS_ENABLE=0" not in setting
     nccl["sharp"] = "COLLNET_ENABLE=1" in setting or row.get("sharp") == "1"
@@ -138,7 +137,7 @@ def exchange_figures(row):
     gpus, tokens, hidden, chosen = (int(row[key]) for key in ("ep", "tokens_per_rank", "hidden", "experts_per_token"))
     nodes, by_node = -(-gpus // DEEPEP_NODE), "low-latency" not in row["kernel"]
     max_nodes = 4 if row["kernel"] == "v1-normal" else None
-    node = node_of(DEEPEP_GPUS.get(row["gpu"], row["gpu"]), DEEPEP_NODE, DEEPEP_NODE)
+    node = machines.node_of(DEEPEP_GPUS.get(row["gpu"], row["gpu"]), DEEPEP_NODE, DEEPEP_NODE)
     topology = {"kind": "single_switch", "endpoints": nodes * DEEPEP_NODE, "node": node}
     model = {"layers": 1, "hidden": hidden, "heads": 1, "sequence": tokens}
     spec = TrainingSpec(
@@ -211,14 +210,14 @@ def nvls_gains(rows, times):
 
 
 def main():
-    arguments = command_line(__doc__).parse_args()
-    rows = read_rows(arguments.table)
+    arguments = harness.table_command_line(__doc__).parse_args()
+    rows = harness.read_rows(arguments.table)
     if rows and "kernel" in rows[0]:
-        found = [or_none(exchange_figures, row) for row in rows]
+        found = [harness.or_none(exchange_figures, row) for row in rows]
         return print(json.dumps(found)) if arguments.json else print_exchanges(rows, found)
-    times = [or_none(collective_time, row) for row in rows]
+    times = [harness.or_none(collective_time, row) for row in rows]
     if arguments.json:
-        return print_json("time_us", times)
+        return harness.print_json("time_us", times)
     print_errors(rows, times)
     pairs = zip(rows, times, strict=True)
     across = [(row, time) for row, time in pairs if time and row["time_us"] and row["gpus"] != row["gpus_per_domain"]]

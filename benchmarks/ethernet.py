@@ -1,7 +1,5 @@
 """Compares netsim's Ethernet with the results of htsim and of HPCC's ns-3 simulator.
 
-    python -m benchmarks.ethernet TABLE.csv [--json] [--only TEXT] [--engine simpy]
-
 Each row of the table describes a network, a transport and a list of flows. Its settings are passed on as they stand,
 and nothing is fitted. NDP is not modelled, so its rows are left empty.
 
@@ -10,11 +8,9 @@ last ACK, and each figure is a mean over 1 to 10 seeds. NSCC runs with `backs_of
 off. HPCC has no retransmission timer, so its rows keep netsim's default timeout, which is longer than any run.
 """
 
-import argparse
 import json
 import math
 import warnings
-from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -23,6 +19,11 @@ import simpy
 
 import netsim
 from netsim.support.units import SIZE, TIME
+
+if __package__:
+    from benchmarks import harness
+else:  # run as a file
+    import harness
 
 FIGURES = ("max_us", "mean_us", "p99_us")
 COUNTS = ("trims", "retransmissions", "pauses")
@@ -167,9 +168,7 @@ def read_rows(table, only=""):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", type=Path)
-    parser.add_argument("--json", action="store_true", help="print only netsim's figures, an object for each row")
+    parser = harness.table_command_line(__doc__)
     parser.add_argument("--only", default="", help="run only the cases whose names contain this")
     parser.add_argument("--engine", default="packet")
     arguments = parser.parse_args()

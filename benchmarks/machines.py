@@ -1,11 +1,5 @@
 """The machines of the published measurements, from the catalogue and the columns of a row."""
 
-import argparse
-import csv
-import json
-import sys
-from pathlib import Path
-
 from netsim import catalogue
 
 NODES = {"a100": "dgx-a100", "h100": "dgx-h100", "h200": "dgx-h200", "b200": "dgx-b200", "gb200": "gb200-nvl72"}
@@ -45,29 +39,3 @@ def topology_of(row):
     endpoints = -(-int(row["gpus"]) // gpus) * nics
     node = node_of(row["gpu"], gpus, nics)
     return {"kind": "single_switch", "endpoints": endpoints, "bandwidth": f"{rate}Gb/s", "node": node}
-
-
-def command_line(description):
-    """Return a parser for the path of a table, and `--json`."""
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table", type=Path)
-    parser.add_argument("--json", action="store_true", help="print only netsim's figures, an object for each row")
-    return parser
-
-
-def read_rows(path):
-    with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return [row for row in csv.DictReader(file) if any(row.values())]
-
-
-def or_none(predict, row):
-    """Return a row's prediction, or None if it cannot run, with the reason on standard error."""
-    try:
-        return predict(row)
-    except (ValueError, KeyError, RuntimeError) as error:
-        print(f"cannot run {row.get('id') or list(row.values())}: {error}", file=sys.stderr)
-        return None
-
-
-def print_json(column, figures):
-    print(json.dumps([{column: figure} for figure in figures]))

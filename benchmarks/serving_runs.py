@@ -8,8 +8,6 @@ The sample's runs are InferenceMAX's, whose scripts give what the table lacks: t
 drawn from 0.8 to 1 times the stated ones, and on Hopper a 16-bit KV cache under vLLM and SGLang. Its figures are taken
 to be means. A few of its rows give 64 GPUs with the very figures of another row on 8, and are run as they stand.
 
-Usage: python -m benchmarks.serving_runs TABLE [--json]
-
 A row's `model` is a catalogue name, or a file beside the table.
 """
 
@@ -23,9 +21,10 @@ import netsim
 from netsim import catalogue
 
 if __package__:
-    from benchmarks.machines import command_line, node_of, or_none, read_rows
+    from benchmarks import harness, machines
 else:  # run as a file
-    from machines import command_line, node_of, or_none, read_rows
+    import harness
+    import machines
 
 FIGURES = ("prefill_ms", "first_token_ms", "ms_per_token", "transfer_ms")
 FIGURES += ("prefill_tokens_per_s_per_gpu", "decode_tokens_per_s_per_gpu")
@@ -57,7 +56,7 @@ def serve(row, software, requests, **pools):
         for pool in pools.values()
     )
     per_node = 72 if row["gpu"].startswith("gb") else 8
-    node, rate = node_of(row["gpu"], per_node, per_node), number(row, "node_gbps", 400 * per_node) // per_node
+    node, rate = machines.node_of(row["gpu"], per_node, per_node), number(row, "node_gbps", 400 * per_node) // per_node
     topology = {"kind": "single_switch", "endpoints": -(-gpus // per_node) * per_node, "node": node}
     precision = row.get("precision") or ("fp8" if "precision" in row else "bf16")
     workload = {"kind": "serving", "model": row["model"], "precision": precision, "requests": requests, **pools}
@@ -144,7 +143,7 @@ def predict(row, **software):
 
 def rows_of(path):
     """Return a table's rows, each with whether it `is_fitted`."""
-    rows, series = read_rows(path), {}
+    rows, series = harness.read_rows(path), {}
     for row in rows:
         if (path.parent / row["model"]).is_file():
             row["model"] = str((path.parent / row["model"]).resolve())
@@ -183,9 +182,9 @@ def print_errors(rows, found):
 
 
 def main():
-    arguments = command_line(__doc__).parse_args()
+    arguments = harness.table_command_line(__doc__).parse_args()
     rows = rows_of(arguments.table)
-    found = [or_none(predict, row) for row in rows]
+    found = [harness.or_none(predict, row) for row in rows]
     if not arguments.json:
         return print_errors(rows, found)
     columns = [name for name in FIGURES if rows and name in rows[0]]

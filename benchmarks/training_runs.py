@@ -12,8 +12,6 @@ The worst runs:
 - A 3.6B Llama with Nanotron on 256 H100s (-16%). The cause is not known. The CPU sets the pace of its micro-batches.
 - MPT-1B at a sequence of 32,768 (-16%). Its old attention kernel is given one speed at all lengths.
 
-Usage: python -m benchmarks.training_runs TABLE [--json]
-
 TABLE is a CSV file with a row for each run: its model, machine, layout and measured step.
 """
 
@@ -22,14 +20,14 @@ from collections import defaultdict
 
 import numpy as np
 
-import netsim
 from netsim import catalogue
 from netsim.experiment.studies.pin import pinned_software
 
 if __package__:
-    from benchmarks.machines import command_line, or_none, print_json, read_rows, topology_of
+    from benchmarks import harness, machines
 else:  # run as a file
-    from machines import command_line, or_none, print_json, read_rows, topology_of
+    import harness
+    import machines
 
 PROFILES = {
     "nemo": "megatron",
@@ -83,18 +81,11 @@ def experiment_of(row, profiles=lambda name: catalogue.read("software", name)):
         "recompute": float(row["recompute_fraction"] or 0) or "none",
         "overlap_tensor": row["tp_overlap"] == "1",
     }
-    return {"topology": topology_of(row), "workload": workload, "engine": "flow"}
-
-
-def record_of(experiment):
-    (record,) = netsim.run(experiment, jobs=1, quiet=True).records()
-    if record["status"] != "ok":
-        raise RuntimeError(record["error"])
-    return record
+    return {"topology": machines.topology_of(row), "workload": workload, "engine": "flow"}
 
 
 def step_time(row):
-    return record_of(experiment_of(row))["step_time_s"]
+    return harness.record_of(experiment_of(row))["step_time_s"]
 
 
 def is_fitted(rows):
@@ -112,7 +103,7 @@ def pinned_errors(rows):
         if others:
             software = pinned_software(experiment_of(first), f"{first['step_time_s']}s")
             for row in others:
-                found = record_of(experiment_of(row) | {"workload.software": software})["step_time_s"]
+                found = harness.record_of(experiment_of(row) | {"workload.software": software})["step_time_s"]
                 yield row, found / float(row["step_time_s"]) - 1
 
 
@@ -124,11 +115,11 @@ def print_summary(name, found):
 
 
 def main():
-    arguments = command_line(__doc__).parse_args()
-    rows = read_rows(arguments.table)
-    times = [or_none(step_time, row) for row in rows]
+    arguments = harness.table_command_line(__doc__).parse_args()
+    rows = harness.read_rows(arguments.table)
+    times = [harness.or_none(step_time, row) for row in rows]
     if arguments.json:
-        return print_json("step_time_s", times)
+        return harness.print_json("step_time_s", times)
     sets = defaultdict(list)
     print("| Run | Measured (s) | netsim (s) | Error |\n|---|---|---|---|")
     for row, time, fitted in zip(rows, times, is_fitted(rows), strict=True):

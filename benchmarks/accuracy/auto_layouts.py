@@ -1,15 +1,14 @@
 """The layouts that `parallel: auto` finds for published training runs, against the published layouts, both in netsim.
 
-Usage: python -m benchmarks.accuracy.auto_layouts TABLE [ID ...]
-
 TABLE is that of `training_runs.py`. Exits with 1 if a layout is slower than a published one that fits in memory.
 """
 
 import sys
 import time
+from pathlib import Path
 
-from benchmarks.machines import read_rows
-from benchmarks.training_runs import experiment_of, record_of
+from benchmarks.harness import command_line, read_rows, record_of
+from benchmarks.training_runs import experiment_of
 
 RECIPES = (
     "dgxc-llama3-70b-1024xh100-s8192-bf16",
@@ -20,7 +19,7 @@ RECIPES = (
 )
 
 
-def main(table, *ids):
+def main(table, ids):
     print("| Run | Published layout | `auto` | Ratio | CPU time | Its layout |\n" + "|---" * 6 + "|")
     misses = 0
     for row in (row for row in read_rows(table) if row["id"] in (ids or RECIPES)):
@@ -40,4 +39,8 @@ def main(table, *ids):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = command_line(__doc__)
+    parser.add_argument("table", metavar="TABLE", type=Path)
+    parser.add_argument("ids", metavar="ID", nargs="*", help="the rows to run; by default five recipes")
+    arguments = parser.parse_args()
+    main(arguments.table, arguments.ids)

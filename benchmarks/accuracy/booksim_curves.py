@@ -27,8 +27,6 @@ UGAL:
   up to the next load tested. At the highest stable load, packets cross as many switches in both simulators, within 3%.
 - netsim takes the best of four detours and has four virtual channels. BookSim draws one detour and has three. With four
   draws, BookSim's `oq` latency at 0.3 falls from 444 cycles to 263.
-
-Usage: python -m benchmarks.accuracy.booksim_curves [FIGURE.png]
 """
 
 import sys
@@ -38,6 +36,7 @@ from matplotlib.figure import Figure
 
 import netsim
 from benchmarks.accuracy.booksim_cases import CYCLE_S, SATURATION_TOLERANCES, curves, point_on_curve
+from benchmarks.harness import command_line
 from netsim.report.style import STYLE
 
 BOOKSIM_COLOUR, NETSIM_COLOUR = "#D55E00", "#0072B2"
@@ -122,5 +121,8 @@ def main(figure_path=None):
 
 
 if __name__ == "__main__":
+    parser = command_line(__doc__)
+    parser.add_argument("figure", metavar="FIGURE.png", nargs="?", help="where to draw the curves")
+    arguments = parser.parse_args()
     with mpl.rc_context(STYLE):
-        sys.exit(main(*sys.argv[1:]))
+        sys.exit(main(arguments.figure))

@@ -15,8 +15,6 @@ bytes are one rank's in a step, and P is the number of parameters.
 - Transformers: `run_clm.py` of release 4.57.5, with Qwen3-30B-A3B on 128 ranks and `--bf16 --fsdp "full_shard
   auto_wrap"`. It scatters exactly 2P, and gathers 0.5% less than 4P, because FSDP keeps the output layer for the
   backward pass.
-
-Usage: python -m benchmarks.accuracy.capture
 """
 
 import resource
@@ -25,13 +23,13 @@ import time
 from pathlib import Path
 
 import netsim
-from netsim import catalogue
+from benchmarks.harness import ROOT, command_line
 from netsim.collectives.operation import OPS
 from netsim.program.program import COLLECTIVE, COMPUTE
 from netsim.traces.capture.launcher import capture
 from netsim.traces.io import read_trace
 
-WORKLOADS = catalogue.ROOT / "workloads"
+WORKLOADS = ROOT / "workloads"
 APPLICATIONS = ("resnet50_ddp", "bert_fsdp", "gpt_tensor_pipeline", "moe", "dlrm")
 LLAMA_70B = 70_553_706_496  # parameters
 RANKS, TENSOR = 1024, 8
@@ -81,6 +79,7 @@ def large_llama(folder):
 
 
 if __name__ == "__main__":
+    command_line(__doc__).parse_args()
     for application in APPLICATIONS:
         print(f"{application}: differs on ranks {differing_ranks(application) or 'none'}", flush=True)
     with tempfile.TemporaryDirectory() as temporary:

@@ -1,11 +1,9 @@
-"""Fits each application's shipped traces, and predicts a new capture at a third rank count. Needs PyTorch.
-
-Usage: python -m benchmarks.accuracy.fit_holdout
-"""
+"""Fits each application's shipped traces, and predicts a new capture at a third rank count. Needs PyTorch."""
 
 import tempfile
 from pathlib import Path
 
+from benchmarks.harness import ROOT, command_line
 from netsim.support.settings import parse
 from netsim.traces.analysis.fitting import Sample, errors, fit
 from netsim.traces.analysis.traffic import analyse
@@ -13,7 +11,7 @@ from netsim.traces.analysis.traffic_model import TrafficModel
 from netsim.traces.capture.launcher import capture
 from netsim.traces.io import read_trace
 
-WORKLOADS = Path(__file__).parents[2] / "workloads"
+WORKLOADS = ROOT / "workloads"
 UNSEEN = {"resnet50_ddp": 3, "bert_fsdp": 3, "gpt_tensor_pipeline": 8, "moe": 3, "dlrm": 3}
 
 
@@ -25,6 +23,7 @@ def calls_in_a_step(program):
 
 
 if __name__ == "__main__":
+    command_line(__doc__).parse_args()
     print("| Application | Ranks | Same operations | Bytes | Step time |\n|---|---|---|---|---|")
     for name, ranks in UNSEEN.items():
         paths = sorted((WORKLOADS / "traces").glob(f"{name}-*.h5"))

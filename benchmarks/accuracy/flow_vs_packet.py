@@ -2,8 +2,6 @@
 
 An error is the difference in completion time, or in a job's slowdown, as a share of `packet`'s. The engine's constants
 were chosen on a draw that the default seed does not give. Exits with 1 if a bound is missed.
-
-Usage: python -m benchmarks.accuracy.flow_vs_packet [SEED] [COUNT]
 """
 
 import itertools
@@ -14,6 +12,7 @@ import pandas as pd
 
 import netsim
 from benchmarks.accuracy.flow_cases import NETWORKS_IN_A_GROUP, draw_cases
+from benchmarks.harness import command_line
 
 # Of the errors in completion time: the median, the 95th percentile and the worst.
 BOUNDS, BOUNDS_UNDER_DCQCN = (0.02, 0.08, 0.15), (0.04, 0.2, 0.2)
@@ -73,6 +72,9 @@ def report(cases, packet, flow):
 
 
 if __name__ == "__main__":
-    given = [int(each) for each in sys.argv[1:]]
-    drawn = draw_cases(*given, *[7, 300][len(given) :])
+    parser = command_line(__doc__)
+    parser.add_argument("seed", metavar="SEED", nargs="?", type=int, default=7, help="by default 7")
+    parser.add_argument("count", metavar="COUNT", nargs="?", type=int, default=300, help="by default 300")
+    arguments = parser.parse_args()
+    drawn = draw_cases(arguments.seed, arguments.count)
     sys.exit(not report(drawn, measure(drawn, "packet"), measure(drawn, "flow")))

@@ -1,7 +1,5 @@
 """`hybrid` against `packet` where congestion outlives a transfer: bursts beside repeated collectives.
 
-Usage: python -m benchmarks.accuracy.hybrid_bursts [FIRST_SEED [COUNT]]
-
 Each seed draws one mix, and the seeds take the congestion controls in turn. A mix is within the bound if its completion
 time and every job's slowdown are within 10% of `packet`'s, or else differ by no more than `packet`'s own runs do
 over seeds.
@@ -12,7 +10,8 @@ import sys
 
 import pandas as pd
 
-import netsim
+from benchmarks.accuracy.hybrid_cases import completion_and_slowdowns
+from benchmarks.harness import command_line, record_of
 
 BOUND = 0.10
 MORE_SEEDS = 8
@@ -53,10 +52,8 @@ def draw_mix(seed):
 
 def figures(experiment, **overrides):
     """Return a run's completion time and each job's slowdown."""
-    (record,) = netsim.run(experiment | overrides, quiet=True).records()
-    assert record["status"] == "ok", record["error"]
-    names = [name for name in record if name.startswith("job") and name.endswith("_slowdown")]
-    return pd.Series({name: record[name] for name in ("completion_time_s", *names)}), record.get("as_packets_share")
+    record = record_of(experiment | overrides)
+    return pd.Series(completion_and_slowdowns(record)), record.get("as_packets_share")
 
 
 def compare(seed):
@@ -75,8 +72,11 @@ def compare(seed):
 
 
 if __name__ == "__main__":
-    first, count = int(sys.argv[1]) if sys.argv[1:] else 1000, int(sys.argv[2]) if sys.argv[2:] else 200
-    table = pd.DataFrame(map(compare, range(first, first + count)))
+    parser = command_line(__doc__)
+    parser.add_argument("first", metavar="FIRST_SEED", nargs="?", type=int, default=1000, help="by default 1000")
+    parser.add_argument("count", metavar="COUNT", nargs="?", type=int, default=200, help="by default 200")
+    arguments = parser.parse_args()
+    table = pd.DataFrame(map(compare, range(arguments.first, arguments.first + arguments.count)))
     print("| Control | Mixes | Median error | Worst | Over 10% | And outside `packet`'s range | And over its spread |")
     print("|---|---|---|---|---|---|---|")
     for control, rows in [*table.groupby("control"), ("all", table)]:

@@ -29,6 +29,12 @@ TECHNOLOGIES = {
 }
 
 
+def completion_and_slowdowns(record):
+    """Return a run's completion time and each job's slowdown, by their names in its record."""
+    names = [name for name in record if name.startswith("job") and name.endswith("_slowdown")]
+    return {name: record.get(name) for name in ("completion_time_s", *names)}
+
+
 def _megabytes(rng, about):
     return f"{round(about * 2 ** rng.uniform(-1, 0.5))}MB"
 

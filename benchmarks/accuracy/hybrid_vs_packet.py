@@ -5,7 +5,9 @@ collectives, several jobs, classes, faults, training steps and checkpoints, of a
 draws other sizes, placements and networks. Where `packet` varies more over seeds than the engines differ, the means of
 five seeds are compared.
 
-Usage: python -m benchmarks.accuracy.hybrid_vs_packet [SEED [RESULTS]]
+`hybrid` stretches packets, and does not measure the rates of flows in short runs of packets. Such a run starts from
+empty queues and fresh senders, so it measures only how congestion control begins. Nor does `hybrid` wait for steady
+rates, because in a training step some message ends every few microseconds.
 
 The runs on `packet` take about 20 minutes of one core. They are kept in the file RESULTS, if one is named, and taken
 from there the next time.
@@ -13,13 +15,12 @@ from there the next time.
 
 import itertools
 import json
-import sys
 from pathlib import Path
 
 import pandas as pd
 
-import netsim
-from benchmarks.accuracy.hybrid_cases import cases
+from benchmarks.accuracy.hybrid_cases import cases, completion_and_slowdowns
+from benchmarks.harness import command_line, record_of
 
 FAR_OFF = 0.05
 MORE_SEEDS = 4
@@ -27,10 +28,10 @@ MORE_SEEDS = 4
 
 def figures(experiment, engine):
     """A run's completion time, the slowdown of each job, and what it cost."""
-    (record,) = netsim.run(experiment | {"engine": engine}, quiet=True).records()
-    assert record["status"] == "ok", record["error"]
-    names = [name for name in record if name.startswith("job") and name.endswith("_slowdown")]
-    return {name: record.get(name) for name in ("completion_time_s", "latency_mean_s", "as_packets_share", *names)}
+    record = record_of(experiment | {"engine": engine})
+    return completion_and_slowdowns(record) | {
+        name: record.get(name) for name in ("latency_mean_s", "as_packets_share")
+    }
 
 
 class Kept:
@@ -104,8 +105,12 @@ def report(table):
 
 
 if __name__ == "__main__":
-    kept = Kept(Path(sys.argv[2]) if sys.argv[2:] else None)
-    found = {key: compare(each, kept) for key, each in cases(int(sys.argv[1]) if sys.argv[1:] else 2).items()}
+    parser = command_line(__doc__)
+    parser.add_argument("seed", metavar="SEED", nargs="?", type=int, default=2, help="by default 2")
+    parser.add_argument("results", metavar="RESULTS", nargs="?", type=Path)
+    arguments = parser.parse_args()
+    kept = Kept(arguments.results)
+    found = {key: compare(each, kept) for key, each in cases(arguments.seed).items()}
     report(
         pd.DataFrame(
             found.values(), pd.MultiIndex.from_tuples(found, names=["half", "workload", "topology", "technology"])

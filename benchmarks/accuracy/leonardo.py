@@ -8,8 +8,6 @@ The source gives each node's group and leaf, but not the links between switches.
 each with a link of 200 Gb/s to each leaf and to each other group. The fabric goes to netsim as a file, and every
 setting of the network is the default.
 
-Usage: python -m benchmarks.accuracy.leonardo SLOWDOWNS NODES [--json] [--shrink N] [--engine NAME]
-
 The large all-to-alls are divided by N, by default 8, since they would take `packet` most of an hour at full size.
 """
 
@@ -20,7 +18,8 @@ import tempfile
 from pathlib import Path
 
 import netsim
-from benchmarks.machines import command_line, node_of, print_json, read_rows
+from benchmarks.harness import print_json, read_rows, table_command_line
+from benchmarks.machines import node_of
 from netsim.support.units import SIZE
 
 SPINES, GPUS, LARGE, BOUND = 18, 4, 2**20, 0.2
@@ -57,9 +56,9 @@ def experiment_of(row, all_nodes, shrink, path):
 
 
 def main():
-    parser = command_line(__doc__)
-    parser.add_argument("nodes", type=Path)
-    parser.add_argument("--shrink", type=int, default=8)
+    parser = table_command_line(__doc__, "SLOWDOWNS")
+    parser.add_argument("nodes", metavar="NODES", type=Path)
+    parser.add_argument("--shrink", metavar="N", type=int, default=8)
     parser.add_argument("--engine", default="auto")
     arguments = parser.parse_args()
     rows, nodes, records = read_rows(arguments.table), read_rows(arguments.nodes), []

@@ -3,8 +3,6 @@
 Each machine is fitted on up to two nodes. The A100 machine (Azure ND A100 v4) is then predicted on 4 to 16 nodes, and
 the H100 machine on 10. The H100 logs start at 32 MiB, so they cannot settle a hop's latency.
 
-Usage: python -m benchmarks.accuracy.nccl_holdout A100_FOLDER H100_FOLDER
-
 The folders hold nccl-test-log of NetX-lab/Echo, and example-cluster01's logs of xxrjun/nccl-tests-cluster.
 """
 
@@ -13,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.harness import command_line
 from netsim.experiment.studies.calibrate import NOT_FITTED, calibrate, predict
 from netsim.topology.kinds import topology_spec
 from netsim.traces.formats.nccl import benchmarks as nccl_tests
@@ -43,10 +42,14 @@ def held_out_errors(name, folder):
 
 
 if __name__ == "__main__":
+    parser = command_line(__doc__)
+    for name in SETS:
+        parser.add_argument(name, metavar=f"{name}_FOLDER", type=Path)
+    folders = vars(parser.parse_args())
     print(
         "| Machine | Rows | Count | Mean from 64 MiB | Worst | Worst from 1 GiB | Median of all |\n" + "|---" * 7 + "|"
     )
-    for name, folder in zip(SETS, sys.argv[1:], strict=True):
+    for name, folder in folders.items():
         fitted, by_kind = held_out_errors(name, folder)
         for kind, (large, huge, every) in by_kind.items():
             errors = " | ".join(f"{each:.1%}" for each in (large.mean(), large.max(), huge.max(), np.median(every)))

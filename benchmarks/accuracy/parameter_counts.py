@@ -1,14 +1,12 @@
 """Parameter counts of Hugging Face configs, against those of the models that `transformers` builds from them.
 
-Usage: python -m benchmarks.accuracy.parameter_counts [MODEL_TYPE...]
-
 It needs PyTorch and transformers. Each type is tried with its whole default config, with only its `model_type`, and
 with other sizes and nothing else. By default it tries the types that netsim knows.
 """
 
-import sys
 import warnings
 
+from benchmarks.harness import command_line
 from netsim.models.huggingface.config import NAMES, model_types
 from netsim.support.errors import InputError
 from netsim.support.settings import parse
@@ -52,12 +50,12 @@ def outcome(settings):
     return found / expected - 1, "; ".join(notes)
 
 
-def main():
+def main(types):
     import transformers
 
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
-    right, names = 0, sys.argv[1:] or [name for name in model_types() if name in transformers.CONFIG_MAPPING]
+    right, names = 0, types or [name for name in model_types() if name in transformers.CONFIG_MAPPING]
     print("| Type | Config | Error | Remarks |\n|---|---|---|---|")
     for name in names:
         outcomes = {form: outcome(settings) for form, settings in configs_of(name).items()}
@@ -70,4 +68,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    parser = command_line(__doc__)
+    parser.add_argument("types", metavar="MODEL_TYPE", nargs="*")
+    main(parser.parse_args().types)

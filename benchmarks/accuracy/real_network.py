@@ -4,8 +4,6 @@ The hosts are network namespaces on a bridge, with `tc tbf` both ways. Needs Lin
 
 The replay uses `algorithm: gloo`. With NCCL's algorithms, FSDP's step would be 40% shorter: Gloo's reduce-scatter takes
 as long as an all-reduce, and its all-gather between two ranks takes 1.5 times as long as a ring's.
-
-Usage: python -m benchmarks.accuracy.real_network [MEGABITS_PER_S]
 """
 
 import os
@@ -16,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import netsim
+from benchmarks.harness import command_line
 
 HOSTS = 2
 SCRIPT = Path(__file__).with_name("real_network_script.py")
@@ -71,7 +70,9 @@ def simulated(kind, megabits):
 
 
 if __name__ == "__main__":
-    rate = int(sys.argv[1]) if sys.argv[1:] else 200
+    parser = command_line(__doc__)
+    parser.add_argument("megabits", metavar="MEGABITS_PER_S", nargs="?", type=int, default=200, help="by default 200")
+    rate = parser.parse_args().megabits
     print("| Script | Link | Measured step | Simulated | Error |\n|---|---|---|---|---|")
     for kind in ("ddp", "fsdp"):
         real, found = measured(kind, rate), simulated(kind, rate)

@@ -2,8 +2,6 @@
 
 A purchase with `parallel: auto` has each network try every layout that `auto` could choose.
 Exits with 1 if the work costs over 2% more on a choice than on the true best.
-
-Usage: python -m benchmarks.accuracy.small_purchases
 """
 
 import statistics
@@ -13,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.harness import command_line
 from netsim.experiment.execution.plan import make_plan
 from netsim.experiment.execution.simulate import simulate
 from netsim.experiment.studies.design.runs import time_of
@@ -89,6 +88,7 @@ def excess(name, study, folder):
 
 
 if __name__ == "__main__":
+    command_line(__doc__).parse_args()
     print("| Purchase | Runs on packets | Choice | True best | Excess cost |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         sys.exit(max(excess(*each, scratch) for each in PURCHASES.items()) > BOUND)

@@ -5,13 +5,12 @@ Narayanan et al., "Efficient Large-Scale Language Model Training on GPU Clusters
 
 The ZeRO-3 runs are not reproduced. netsim gathers a whole layer at a time, over all eight NICs and beside compute, so
 the network is almost hidden. The measured steps stop shrinking at about 67 s and 180 s, as if weights moved at 16 GB/s.
-
-Usage: python -m benchmarks.accuracy.step_times
 """
 
 import numpy as np
 
 import netsim
+from benchmarks.harness import command_line
 
 SEQUENCE, VOCABULARY = 2048, 51_200
 MODELS = {  # layers, hidden, heads
@@ -77,6 +76,7 @@ def narayanan(zero):
 
 
 if __name__ == "__main__":
+    command_line(__doc__).parse_args()
     for title, rows in [
         ("Korthikanti", korthikanti()),
         ("Data parallel", narayanan(False)),

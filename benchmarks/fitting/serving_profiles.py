@@ -1,17 +1,14 @@
 """Fits the profiles of the serving engines to the rows that `serving_runs.py` marks for it, and prints them.
 
 Each figure is drawn weakly towards a plain guess, so that one which the rows say little about stays near the guess.
-
-Usage: python -m benchmarks.fitting.serving_profiles FOLDER_OF_TABLES [PROFILE ...]
 """
 
-import sys
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import least_squares
 
-from benchmarks.machines import or_none
+from benchmarks.harness import add_names, command_line, or_none
 from benchmarks.serving_runs import errors_of, predict, profile_of, rows_of
 
 TABLES = ("serving-batches", "serving-load", "wide-serving", "kv-transfer")
@@ -53,8 +50,12 @@ def fit(rows, guesses):
 
 
 if __name__ == "__main__":
-    fitted = [row for table in TABLES for row in rows_of(Path(sys.argv[1], f"{table}.csv")) if row["is_fitted"]]
-    for name in sys.argv[2:] or GUESSES:
+    parser = command_line(__doc__)
+    parser.add_argument("folder", metavar="FOLDER_OF_TABLES", type=Path)
+    add_names(parser, "PROFILE", GUESSES)
+    arguments = parser.parse_args()
+    fitted = [row for table in TABLES for row in rows_of(arguments.folder / f"{table}.csv") if row["is_fitted"]]
+    for name in arguments.names:
         own = [row for row in fitted if profile_of(row) == name and or_none(predict, row)]
         print(
             f"# {name}, on {len(own)} rows",

@@ -1,18 +1,16 @@
 """Fits the catalogue's software profiles on half of the published runs. The other half judge them.
 
-Usage: python -m benchmarks.fitting.training_profiles TABLE
-
 It starts from the catalogue's values, and prints better ones. Each run is simulated once. From there its step is taken
 to follow its compute, so copy the values into the catalogue and repeat until they stand still.
 """
 
-import sys
+from pathlib import Path
 
 import numpy as np
 from scipy import optimize
 
-from benchmarks.machines import read_rows
-from benchmarks.training_runs import PROFILES, experiment_of, is_fitted, record_of
+from benchmarks.harness import command_line, read_rows, record_of
+from benchmarks.training_runs import PROFILES, experiment_of, is_fitted
 from netsim import catalogue, picoseconds
 from netsim.experiment.spec.run import RunSpec
 from netsim.models.transformer.parts import compute_of
@@ -71,7 +69,9 @@ def compute(row, values):
 
 
 def main():
-    rows = read_rows(sys.argv[1])
+    parser = command_line(__doc__)
+    parser.add_argument("table", metavar="TABLE", type=Path, help="the table of training_runs.py")
+    rows = read_rows(parser.parse_args().table)
     rows = [row for row, fitted in zip(rows, is_fitted(rows), strict=True) if fitted and row["framework"] in PROFILES]
     usual = np.array([number(FITTED[name][key]) for name, key in KEYS], float)
     start = np.array([number(in_catalogue(name).get(key, FITTED[name][key])) for name, key in KEYS], float)

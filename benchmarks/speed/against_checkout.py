@@ -1,20 +1,19 @@
 """Compares the speed of `packet` and `flow`, start-up and first compilation with those of another checkout.
 
 The two take turns. A time is the median of several CPU times, and a ratio is the median of the turns' ratios.
-
-Usage: python -m benchmarks.speed.against_checkout OTHER_CHECKOUT [--speed-only]
 """
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-HERE = Path(__file__).resolve().parents[2]
+from benchmarks.harness import ROOT, command_line
+from benchmarks.timing import children_time, timed_command
+
 UNIFORM = {"kind": "synthetic", "load": 0.5, "warmup": "20us", "duration": "100us"}
 RING = {"kind": "collective", "op": "all_reduce", "size": "4MiB", "placement": "random", "algorithm": "ring"}
 FIFO_TREE = {"kind": "fat_tree", "radix": 16, "endpoints": 512, "switch": {"queueing": "fifo"}}
@@ -61,11 +60,6 @@ def run_time(process, experiment):
     return float(process.stdout.readline())
 
 
-def children_time():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def script_time(checkout, experiment=TINY, **environment):
     before = children_time()
     with timer(checkout, **environment) as process:
@@ -74,12 +68,11 @@ def script_time(checkout, experiment=TINY, **environment):
 
 
 def command_time(checkout):
-    before, environment = children_time(), os.environ | {"PYTHONPATH": str(checkout)}
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tiny.yaml").write_text(json.dumps(TINY))
         command = [sys.executable, "-m", "netsim", "run", "tiny.yaml"]
-        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    return children_time() - before
+        return timed_command(command, cwd=folder, env=environment, check=True, stderr=subprocess.DEVNULL)[0]
 
 
 def first_step_time(checkout):
@@ -94,12 +87,16 @@ def compare(name, measure, pair, repeats):
 
 
 if __name__ == "__main__":
-    checkouts = (Path(sys.argv[1]).resolve(), HERE)
+    parser = command_line(__doc__)
+    parser.add_argument("other", metavar="OTHER_CHECKOUT", type=Path)
+    parser.add_argument("--speed-only", action="store_true", help="leave out start-up and compilation")
+    arguments = parser.parse_args()
+    checkouts = (arguments.other.resolve(), ROOT)
     print("| Case | Other | This | Ratio |\n|---|---|---|---|")
     with timer(checkouts[0]) as other, timer(checkouts[1]) as own:
         for name, case in CASES.items():
             compare(name, lambda process, case=case: run_time(process, case), (other, own), 15)
-    if "--speed-only" not in sys.argv:
+    if not arguments.speed_only:
         compare("a tiny run from Python", script_time, checkouts, 9)
         compare("a tiny `netsim run`", command_time, checkouts, 9)
         compare("a first training step on `packet`, with an empty cache", first_step_time, checkouts, 1)

@@ -1,11 +1,8 @@
-"""Time and peak memory to simulate a step and a checkpoint of Llama 3 70B on 4,096 GPUs. Linux only.
-
-Usage: python -m benchmarks.speed.checkpoint_scale
-"""
-
-import resource
+"""Time and peak memory to simulate a step and a checkpoint of Llama 3 70B on 4,096 GPUs. Linux only."""
 
 import netsim
+from benchmarks.harness import command_line
+from benchmarks.timing import peak_mib
 
 EXPERIMENT = {
     "topology": {"kind": "fat_tree", "radix": 64, "endpoints": 4160, "node": "dgx-h100", "storage": "lustre"},
@@ -18,10 +15,10 @@ EXPERIMENT = {
 }
 
 if __name__ == "__main__":
+    command_line(__doc__).parse_args()
     print("| Checkpoint | Lasts | Costs | Wall time | Peak memory |\n|---|---|---|---|---|")
     for name in ("blocking", "asynchronous"):
         overrides = {"workload.checkpoint.asynchronous": name != "blocking"}
         (run,) = netsim.run(EXPERIMENT, jobs=1, overrides=overrides, quiet=True).records()
-        peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         times = f"{run['checkpoint_time_s']:.2f} s | {run['checkpoint_cost_s']:.2f} s | {run['wall_time_s']:.0f} s"
-        print(f"| {name} | {times} | {peak_mib:.0f} MiB |", flush=True)
+        print(f"| {name} | {times} | {peak_mib():.0f} MiB |", flush=True)

@@ -1,23 +1,19 @@
 """Ultra Ethernet's speed beside htsim_uec, in turn on one core, and its memory on 16,384 endpoints.
 
-    python -m benchmarks.speed.ethernet_scale TABLE.csv [--htsim PATH] [--case uet_speed] [--repeats 3]
-
 The peer's time is its whole process's CPU time. netsim's includes building the network and its routes.
 """
 
-import argparse
 import os
 import re
-import resource
-import time
 from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
 
-import netsim
 from benchmarks.ethernet import read_flows, read_rows, run
+from benchmarks.harness import command_line, record_of
 from benchmarks.speed.peers import peer
+from benchmarks.timing import peak_mib, timed
 
 
 def peer_files(row, flows):
@@ -44,9 +40,8 @@ def compare_speed(path, row, flows, repeats):
     turns = []
     for _ in range(repeats):
         peer_time, output = run_peer(path, row, flows)
-        start = time.process_time()
-        times, _ = run(row, flows, 1)
-        turns.append((peer_time, time.process_time() - start))
+        (times, _), own_time = timed(run, row, flows, 1)
+        turns.append((peer_time, own_time))
     finishes = [float(each) for each in re.findall(r"finished at (\S+)", output)]
     assert len(finishes) == len(flows), "the peer did not finish every flow"
     ratios = [theirs / ours for theirs, ours in turns]
@@ -63,16 +58,13 @@ def measure_memory(endpoints=16_384):
         "topology": {"kind": "fat_tree", "radix": 64, "endpoints": endpoints, "latency": "1us"},
         "workload": {"kind": "messages", "messages": [{"src": src, "dst": dst, "size": "2MiB"} for src, dst in pairs]},
     }
-    start = time.process_time()
-    (record,) = netsim.run(experiment | {"technology": "ultra_ethernet", "engine": "packet"}, quiet=True).records()
-    assert record["status"] == "ok", record["error"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"A permutation of 2 MiB on {endpoints:,} endpoints: {time.process_time() - start:.0f} s, {peak:,.0f} MiB")
+    _, cpu = timed(record_of, experiment | {"technology": "ultra_ethernet", "engine": "packet"})
+    print(f"A permutation of 2 MiB on {endpoints:,} endpoints: {cpu:.0f} s, {peak_mib():,.0f} MiB")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", type=Path)
+    parser = command_line(__doc__)
+    parser.add_argument("table", metavar="TABLE", type=Path)
     parser.add_argument("--htsim", type=Path, help="the path of htsim_uec")
     parser.add_argument("--case", default="uet_speed")
     parser.add_argument("--repeats", type=int, default=3)

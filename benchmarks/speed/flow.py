@@ -2,15 +2,10 @@
 
 Each shared step has 128 GPUs on scattered nodes of a 3:1 fat tree, and is about 10^8 packets. Times are CPU seconds on
 one core, after a first run has loaded the compiled code. `packet` takes about two minutes for each of the six steps.
-
-Usage: python -m benchmarks.speed.flow [shared] [large] [groups]
 """
 
-import resource
-import sys
-import time
-
-import netsim
+from benchmarks.harness import add_names, command_line, record_of
+from benchmarks.timing import peak_mib, timed
 
 TECHNOLOGIES = ("infiniband", "roce", "ultra_ethernet")
 THIN_TREE = {"kind": "fat_tree", "radix": 16, "endpoints": 128, "oversubscription": 3, "node": "dgx-h100"}
@@ -31,18 +26,16 @@ SMALL_EXPERTS = {"layers": 16, "hidden": 4096, "heads": 32, "sequence": 4096, "f
 SMALL_EXPERTS |= {"experts": 128, "experts_per_token": 8}
 
 
-def timed(topology, workload, engine="flow", **settings):
+def timed_step(topology, workload, engine="flow", **settings):
     """Return a step's simulated time and its CPU time."""
     experiment = {"topology": topology, "workload": {"kind": "training", **workload}, "engine": engine, **settings}
-    start = time.process_time()
-    (record,) = netsim.run(experiment, quiet=True).records()
-    assert record["status"] == "ok", record["error"]
-    return record["completion_time_s"], time.process_time() - start
+    record, cpu = timed(record_of, experiment)
+    return record["completion_time_s"], cpu
 
 
 def load(engine, technology):
     step = {"model": "mixtral-8x7b", "global_batch": 8, "ranks": 16, "parallel": {"expert": 8, "pipeline": 2}}
-    timed(THIN_TREE, step, engine, technology=technology, packet_size="256KiB", **{"workload.model.layers": 2})
+    timed_step(THIN_TREE, step, engine, technology=technology, packet_size="256KiB", **{"workload.model.layers": 2})
 
 
 def shared():
@@ -53,7 +46,7 @@ def shared():
             runs = []
             for engine in ("packet", "flow"):
                 load(engine, technology)
-                runs.append(timed(THIN_TREE, step | {"placement": "random_nodes"}, engine, **settings))
+                runs.append(timed_step(THIN_TREE, step | {"placement": "random_nodes"}, engine, **settings))
             (right, slow), (found, quick) = runs
             figures = f"{slow:.0f} s | {quick:.2f} s | {slow / quick:.0f} | {found / right - 1:+.1%}"
             print(f"| {name} | {technology} | {figures} |", flush=True)
@@ -68,19 +61,21 @@ def large():
         ("DeepSeek-V3 on 3:1 Ultra Ethernet, packed", thin, DEEPSEEK, by_nscc),
         ("The same on scattered nodes", thin, DEEPSEEK | {"placement": "random_nodes"}, by_nscc),
     ]:
-        simulated, cpu = timed(topology, step, **settings)
-        memory = resource.getrusage(0).ru_maxrss >> 10
-        print(f"| {name} | {simulated:.4g} s | {cpu:.0f} s | {memory:,} MiB |", flush=True)
+        simulated, cpu = timed_step(topology, step, **settings)
+        print(f"| {name} | {simulated:.4g} s | {cpu:.0f} s | {peak_mib():,.0f} MiB |", flush=True)
 
 
 def groups():
     load("flow", "infiniband")
     for size in (16, 32, 64):
         step = {"model": SMALL_EXPERTS, "parallel": {"expert": size, "pipeline": 4, "zero": 1}, "global_batch": 2048}
-        _, cpu = timed({"kind": "rail", "endpoints": 512, "node": "dgx-h100"}, step)
+        _, cpu = timed_step({"kind": "rail", "endpoints": 512, "node": "dgx-h100"}, step)
         print(f"512 GPUs with experts in groups of {size}: {cpu:.2f} s", flush=True)
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("shared", "large", "groups"):
-        {"shared": shared, "large": large, "groups": groups}[part]()
+    parts = {part.__name__: part for part in (shared, large, groups)}
+    parser = command_line(__doc__)
+    add_names(parser, "PART", parts)
+    for name in parser.parse_args().names:
+        parts[name]()

@@ -2,32 +2,27 @@
 
 `queues` has the cases in which `flow` is most wrong: a hot spot's victim, a short collective beside bulk traffic, and
 adaptive routing round a slow link.
-
-Usage: python -m benchmarks.speed.hybrid [steps | sizes | overhead | queues ...]
 """
-
-import sys
-import time
-from pathlib import Path
 
 import yaml
 
 import netsim
 from benchmarks.accuracy.hybrid_cases import STEPS, THIN_TREE
+from benchmarks.harness import ROOT, add_names, command_line
+from benchmarks.timing import timed
 
 TECHNOLOGIES = ["infiniband", "roce", "ultra_ethernet"]
-FIXTURES = Path(__file__).parents[2] / "tests" / "fixtures" / "experiments"
+FIXTURES = ROOT / "tests" / "fixtures" / "experiments"
 
 
-def timed(experiment, engine):
-    start = time.process_time()
+def records_of(experiment, engine):
     records = netsim.run(experiment | {"engine": engine}, jobs=1, quiet=True).records()
     assert all(record["status"] == "ok" for record in records), records[0]["error"]
-    return records, time.process_time() - start
+    return records
 
 
 def compare(label, experiment, metric="completion_time_s"):
-    (hybrid, quick), (packet, slow) = timed(experiment, "hybrid"), timed(experiment, "packet")
+    (hybrid, quick), (packet, slow) = timed(records_of, experiment, "hybrid"), timed(records_of, experiment, "packet")
     error = max((one[metric] / other[metric] - 1 for one, other in zip(hybrid, packet, strict=True)), key=abs)
     shares = " | ".join(f"{hybrid[-1][name]:.1%}" for name in ("as_packets_share", "looked_up_share"))
     print(f"| {label} | {slow:.1f} s | {quick:.1f} s | {slow / quick:.3g} | {error:+.1%} | {shares} |", flush=True)
@@ -46,7 +41,10 @@ def sizes():
         for technology in TECHNOLOGIES:
             workload = {"kind": "collective", "op": op, "ranks": 32, "placement": "random"}
             experiment = {"topology": THIN_TREE, "routing": "ecmp", "technology": technology, "workload": workload}
-            times = [timed(experiment | {"workload.size": size}, "hybrid")[1] for size in ("1GB", "10GB", "100GB")]
+            times = [
+                timed(records_of, experiment | {"workload.size": size}, "hybrid")[1]
+                for size in ("1GB", "10GB", "100GB")
+            ]
             print(f"| {op} | {technology} | {times[0]:.1f} s | {times[1] / times[0]:.2f} | {times[2] / times[1]:.2f} |")
 
 
@@ -88,11 +86,14 @@ def queues():
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (steps, sizes, overhead, queues)}
+    parser = command_line(__doc__)
+    add_names(parser, "PART", parts)
+    arguments = parser.parse_args()
     for technology in TECHNOLOGIES[:2]:
         for more in ({}, {"sample_interval": "1ms"}):
             tiny = {"kind": "collective", "op": "all_reduce", "size": "40MB", "ranks": 2, "iterations": 4}
-            timed({"topology": THIN_TREE, "workload": tiny, "technology": technology, **more}, "hybrid")
-    for part in (steps, sizes, overhead, queues):
-        if part.__name__ in sys.argv or not sys.argv[1:]:
-            print(f"\n{part.__doc__}\n", flush=True)
-            part()
+            records_of({"topology": THIN_TREE, "workload": tiny, "technology": technology, **more}, "hybrid")
+    for name in arguments.names:
+        print(f"\n{parts[name].__doc__}\n", flush=True)
+        parts[name]()

@@ -3,16 +3,12 @@
 About a fifth of netsim's time in the BookSim cases is set-up. The permutation on `flow` is mostly building the network
 and sending from Python.
 
-Usage: python -m benchmarks.speed.peers [--booksim PATH] [--htsim PATH] [--simgrid PATH] [--repeats 3]
-
 The paths are those of BookSim 2, of htsim's htsim_roce, and of simgrid_case.cpp linked with SimGrid. A peer's time is
 its whole process's CPU time. netsim's includes building the network and its routes; its start-up is shown apart.
 """
 
-import argparse
 import os
 import re
-import resource
 import statistics
 import subprocess
 import sys
@@ -24,6 +20,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy.booksim_cases import experiment
+from benchmarks.harness import command_line
+from benchmarks.timing import timed_command
 from netsim.experiment.execution import simulate
 from netsim.experiment.execution.plan import make_plan
 
@@ -56,9 +54,7 @@ def peer(command, files):
     with tempfile.TemporaryDirectory() as folder:
         for name, text in files.items():
             (Path(folder) / name).write_text(text)
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, output
+        return timed_command(command, cwd=folder, stderr=subprocess.DEVNULL)
 
 
 def own(settings, clock=time.process_time):
@@ -180,9 +176,9 @@ def table(headings, cases, repeats):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     for name in ("booksim", "htsim", "simgrid"):
-        parser.add_argument(f"--{name}", type=lambda path: Path(path).resolve())
+        parser.add_argument(f"--{name}", metavar="PATH", type=lambda path: Path(path).resolve())
     parser.add_argument("--repeats", type=int, default=3)
     given, peers = parser.parse_args(), {}
     for engine in ("packet", "flow"):

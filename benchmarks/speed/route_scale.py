@@ -1,12 +1,9 @@
-"""Time and peak memory until the routes of about 100,000 endpoints are ready, graph included. Linux only.
+"""Time and peak memory until the routes of about 100,000 endpoints are ready, graph included. Linux only."""
 
-Usage: python -m benchmarks.speed.route_scale
-"""
-
-import multiprocessing
-import resource
 import time
 
+from benchmarks.harness import command_line
+from benchmarks.timing import in_new_process, peak_mib
 from netsim.network.model import build_model
 from netsim.network.spec import NetworkSpec
 from netsim.support.settings import parse
@@ -30,14 +27,13 @@ def measure(topology, faults):
     model = build_model(
         build_fabric(spec.whole_graph(), spec), parse(NetworkSpec, {"routing": "adaptive", "faults": faults})
     )
-    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return f"{model.fabric.counts()['switches']:,} | {time.perf_counter() - started:.0f} s | {peak_mib:,.0f} MiB"
+    return f"{model.fabric.counts()['switches']:,} | {time.perf_counter() - started:.0f} s | {peak_mib():,.0f} MiB"
 
 
 if __name__ == "__main__":
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for small in ({"kind": "torus", "shape": [4]}, {"kind": "fat_tree", "radix": 4}):
-            pool.apply(measure, (small, []))  # compiles, if need be
-        print("| Network | Switches | Time | Peak memory |\n|---|---|---|---|")
-        for name, case in TOPOLOGIES.items():
-            print(f"| {name} | {pool.apply(measure, case)} |", flush=True)
+    command_line(__doc__).parse_args()
+    for small in ({"kind": "torus", "shape": [4]}, {"kind": "fat_tree", "radix": 4}):
+        in_new_process(measure, small, [])  # compiles, if need be
+    print("| Network | Switches | Time | Peak memory |\n|---|---|---|---|")
+    for name, case in TOPOLOGIES.items():
+        print(f"| {name} | {in_new_process(measure, *case)} |", flush=True)

@@ -5,8 +5,6 @@ five times as many links as on the fat tree, and its split takes up to 24 rounds
 `adaptive` routing. The cost of a switch traversal is for uniform traffic on fat trees of three levels, and depends on
 how much of the processor's cache other work leaves.
 
-Usage: python -m benchmarks.speed.scale OTHER_CHECKOUT [CASE ...]
-
 Each run has a process of its own on one core, and is timed after a small one has loaded the compiled code.
 """
 
@@ -19,7 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-HERE = Path(__file__).resolve().parents[2]
+from benchmarks.harness import ROOT, add_names, command_line
+
 TIMER = """
 import json, resource, sys, time, netsim
 small, experiment = json.load(sys.stdin)
@@ -72,11 +71,11 @@ def dense(other):
         "131,072 GPUs, rings": llama(FAT_TREE, "ecmp", 131_072) | {"workload.algorithm": "ring"},
         "131,072 GPUs": llama(FAT_TREE, "ecmp", 131_072),
     }.items():
-        show(f"Llama 3 405B, {case}", measure(HERE, experiment), measure(other, experiment), "other")
+        show(f"Llama 3 405B, {case}", measure(ROOT, experiment), measure(other, experiment), "other")
 
 
 def adaptive(_):
-    tree, dragonfly = (measure(HERE, llama(shape, "adaptive", 16_384)) for shape in (FAT_TREE, DRAGONFLY))
+    tree, dragonfly = (measure(ROOT, llama(shape, "adaptive", 16_384)) for shape in (FAT_TREE, DRAGONFLY))
     show("Llama 3 405B, 16,384 GPUs, adaptive dragonfly", dragonfly, tree, "adaptive tree")
 
 
@@ -85,13 +84,13 @@ def experts(other):
     workload = {"kind": "training", "model": MANY_EXPERTS, "parallel": parallel, "global_batch": 15360}
     topology = {"kind": "rail", "endpoints": 4096, "radix": 64, "node": "dgx-h100"}
     experiment = {"topology": topology, "workload": workload, "routing": "adaptive", "engine": "flow"}
-    show("256 experts, 4,096 GPUs", measure(HERE, experiment), measure(other, experiment), "other")
+    show("256 experts, 4,096 GPUs", measure(ROOT, experiment), measure(other, experiment), "other")
 
 
 def all_to_all(_):
     for routing, skew in (("adaptive", 0), ("adaptive", 0.5), ("ecmp", 0)):
         case = f"All-to-all on 32,768 ranks, {routing}, skew {skew}"
-        show(case, measure(HERE, exchange(32_768, skew=skew) | {"routing": routing}))
+        show(case, measure(ROOT, exchange(32_768, skew=skew) | {"routing": routing}))
 
 
 def messages(_):
@@ -103,7 +102,7 @@ def messages(_):
         return {"topology": "fat-tree-72", "workload": {"kind": "messages", "path": str(path)}, "engine": "flow"}
 
     with tempfile.TemporaryDirectory() as folder:
-        few, many = (measure(HERE, random_messages(count, folder)) for count in (10_000, 100_000))
+        few, many = (measure(ROOT, random_messages(count, folder)) for count in (10_000, 100_000))
     show("100,000 random messages", many, few, "10,000")
 
 
@@ -116,7 +115,7 @@ def simai(_):
         path.write_text("\n".join([header, str(len(rows)), *rows, ""]))
         topology = FAT_TREE | {"endpoints": 9216, "node": "dgx-h100"}
         experiment = {"topology": topology, "workload": {"kind": "trace", "path": str(path)}, "engine": "flow"}
-        show("SimAI, 1,500 rows, 9,216 GPUs", measure(HERE, experiment))
+        show("SimAI, 1,500 rows, 9,216 GPUs", measure(ROOT, experiment))
         analysis = subprocess.Popen([sys.executable, "-m", "netsim", "analyze", path], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(analysis.pid, 0)
         assert status == 0
@@ -130,7 +129,7 @@ def traversals(_):
         for endpoints, radix in ((1024, 16), (10_240, 36)):
             topology = {"kind": "fat_tree", "radix": radix, "levels": 3, "endpoints": endpoints}
             longer = workload | {"duration": f"{int(duration[:-2]) * 10_240 // endpoints}us"}
-            record = measure(HERE, {"topology": topology, "workload": longer, "engine": "packet"})
+            record = measure(ROOT, {"topology": topology, "workload": longer, "engine": "packet"})
             costs.append(1e9 * record["cpu_s"] / record["packet_hops"])
         figures = f"{costs[1]:.0f} ns | 1,024 endpoints: {costs[0]:.0f} ns | {costs[1] / costs[0]:.2f}"
         print(f"| A `packet` traversal on 10,240 endpoints, load {load} | | | {figures} |", flush=True)
@@ -138,7 +137,11 @@ def traversals(_):
 
 if __name__ == "__main__":
     cases = {case.__name__: case for case in (dense, adaptive, experts, all_to_all, messages, simai, traversals)}
+    parser = command_line(__doc__)
+    parser.add_argument("other", metavar="OTHER_CHECKOUT", type=Path)
+    add_names(parser, "CASE", cases)
+    arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("| Case | Simulated (beside) | Peak memory | CPU time | Beside | Ratio |\n|---|---|---|---|---|---|")
-    for name in sys.argv[2:] or cases:
-        cases[name](Path(sys.argv[1]).resolve())
+    for name in arguments.names:
+        cases[name](arguments.other.resolve())

@@ -3,20 +3,17 @@
 `exchanges` runs DeepSeek-V3, cut to four layers with experts, on `flow`, which sends a sample of the exchanges, and on
 `packet`, which sends each. `hour` serves an hour of requests on 1,024 GPUs; a trace that is given is stretched or
 squeezed to the hour. `peer` times whole processes that serve 100,000 requests on one H200, beside AISimulate.
-
-Usage: python -m benchmarks.speed.serving exchanges | hour [TRACE] | peer PATH_OF_AISIMULATE
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import yaml
 
 import netsim
+from benchmarks.harness import command_line
+from benchmarks.timing import timed, timed_command
 from netsim import catalogue
 from netsim.workload.serving.traces import read_trace
 
@@ -38,11 +35,10 @@ QWEN = {"layers": 64, "hidden": 5120, "heads": 64, "kv_heads": 8, "head_size": 1
 QWEN |= {"vocabulary": 151_936, "gated": True, "dropout": False, "tied_embeddings": False}
 
 
-def timed(experiment):
-    start = time.process_time()
+def results_of(experiment):
     results = netsim.run(experiment, jobs=1, quiet=True)
     results.requests(0)  # which raises the error of a run that failed
-    return results, time.process_time() - start
+    return results
 
 
 def exchanges():
@@ -59,7 +55,8 @@ def exchanges():
             other = chat | {"name": "other", "placement": other["placement"]} if beside == "serving" else other
             workload = {"kind": "jobs", "jobs": [chat, other] if beside else [chat]}
             (sent,), (sampled,) = (
-                timed(network | {"workload": workload, "engine": engine})[0].records() for engine in ("packet", "flow")
+                results_of(network | {"workload": workload, "engine": engine}).records()
+                for engine in ("packet", "flow")
             )
             errors = [
                 sampled[f"chat_{each}_mean_s"] / sent[f"chat_{each}_mean_s"] - 1
@@ -81,15 +78,13 @@ def hour(trace=None):
         ("DeepSeek-V3", wide),
     ):
         topology = {"kind": "fat_tree", "endpoints": 1024, "node": "dgx-h200"}
-        results, cpu = timed({"topology": topology, "workload": DEEPSEEK | pools | {"requests": requests}})
+        results, cpu = timed(results_of, {"topology": topology, "workload": DEEPSEEK | pools | {"requests": requests}})
         simulated = results.table["completion_time_s"][0]
         print(f"{name}: {len(results.requests(0)):,} requests in {simulated:,.0f} s take {cpu:.0f} CPU-s", flush=True)
 
 
 def cpu_time_of(*command):
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0, command
-    return usage.ru_utime + usage.ru_stime
+    return timed_command(command, check=True)[0]
 
 
 def peer(aisimulate):
@@ -117,4 +112,13 @@ def peer(aisimulate):
 
 
 if __name__ == "__main__":
-    {"exchanges": exchanges, "hour": hour, "peer": peer}[sys.argv[1]](*sys.argv[2:])
+    parser = command_line(__doc__)
+    parts = parser.add_subparsers(
+        metavar="exchanges | hour [TRACE] | peer PATH_OF_AISIMULATE", required=True, prog=parser.prog
+    )
+    for part in (exchanges, hour, peer):
+        parts.add_parser(part.__name__).set_defaults(part=part)
+    parts.choices["hour"].add_argument("trace", metavar="TRACE", nargs="?")
+    parts.choices["peer"].add_argument("aisimulate", metavar="PATH_OF_AISIMULATE")
+    arguments = vars(parser.parse_args())
+    arguments.pop("part")(**arguments)

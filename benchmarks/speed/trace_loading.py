@@ -1,14 +1,11 @@
-"""Time and peak memory to read a GOAL trace, at two sizes. Linux only.
+"""Time and peak memory to read a GOAL trace, at two sizes. Linux only."""
 
-Usage: python -m benchmarks.speed.trace_loading
-"""
-
-import multiprocessing
-import resource
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.harness import command_line
+from benchmarks.timing import in_new_process, peak_mib
 from netsim.traces.io import read_trace
 
 RANKS = 100
@@ -28,16 +25,13 @@ def write_ring(path, operations):
 def measure(path):
     started = time.perf_counter()
     operations = read_trace(path).operations
-    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return f"| {operations:,} | {time.perf_counter() - started:.1f} s | {peak_mib:.0f} MiB |"
+    return f"| {operations:,} | {time.perf_counter() - started:.1f} s | {peak_mib():.0f} MiB |"
 
 
 if __name__ == "__main__":
+    command_line(__doc__).parse_args()
     print("| Operations | Time | Peak memory |\n|---|---|---|")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         for count in (500_000, 5_000_000):
             write_ring(Path(folder) / "ring.goal", count)
-            print(pool.apply(measure, (Path(folder) / "ring.goal",)), flush=True)
+            print(in_new_process(measure, Path(folder) / "ring.goal"), flush=True)

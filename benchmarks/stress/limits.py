@@ -1,6 +1,6 @@
-"""Input past each limit in docs/experiments.md is refused quickly and cleanly, in 4 GiB of address space. Linux only.
+"""Input past each limit in docs/experiments.md is refused quickly and cleanly, in 4 GiB of address space.
 
-Usage: python -m benchmarks.stress.limits [PART OF A CASE'S NAME ...]
+Linux only.
 """
 
 import gzip
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import h5py
 
+from benchmarks.harness import command_line
 from benchmarks.stress.sweep import TINY, measure, write_sweep
 from netsim.program.program import OPERATION
 
@@ -181,6 +182,11 @@ def check(folder, name, wanted_status, phrase, settings):
 
 
 def main():
+    parser = command_line(__doc__)
+    parser.add_argument(
+        "parts", metavar="TEXT", nargs="*", default=[""], help="run only the cases whose names contain one of these"
+    )
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         measure(write_sweep(folder / "compile.yaml", TINY, 1))
@@ -190,7 +196,7 @@ def main():
             check(folder, case, status, phrase, settings)
             for status, cases in ((2, refused), (1, failed))
             for case, phrase, settings in cases(folder)
-            if any(part in case for part in sys.argv[1:] or [""])
+            if any(part in case for part in arguments.parts)
         ]
     return 0 if all(holds) else 1
 

@@ -1,19 +1,17 @@
-"""Checks what must hold for every experiment on many seeds, of which the tests try only the first.
-
-Usage: python -m benchmarks.stress.properties [SEEDS] [FIRST]
-"""
+"""Checks what must hold for every experiment on many seeds, of which the tests try only the first."""
 
 import sys
 import traceback
 from collections import Counter
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
-
-from test_properties import check, check_hybrid
+from benchmarks.harness import ROOT, command_line
 
 
-def main(count=2000, first=0):
+def main(count, first):
+    # The tests are not a package: they import each other by name, from the path that pytest sets.
+    sys.path.insert(0, str(ROOT / "tests"))
+    from test_properties import check, check_hybrid
+
     verdicts = Counter()
     for seed in range(first, first + count):
         try:
@@ -28,4 +26,8 @@ def main(count=2000, first=0):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    parser = command_line(__doc__)
+    parser.add_argument("count", metavar="SEEDS", nargs="?", type=int, default=2000, help="by default 2000")
+    parser.add_argument("first", metavar="FIRST", nargs="?", type=int, default=0, help="by default 0")
+    arguments = parser.parse_args()
+    sys.exit(main(arguments.count, arguments.first))

@@ -1,20 +1,19 @@
 """One run of every catalogue study at two sizes, ten times apart: time and memory keep within the work. Linux only.
 
 Time is the run's own, without start-up. The job grows as the metric named under Work, and at least tenfold.
-
-Usage: python -m benchmarks.stress.studies [STUDY ...]
 """
 
 import multiprocessing
-import resource
 import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import netsim
+from benchmarks.harness import add_names, command_line, record_of
+from benchmarks.timing import in_new_process, peak_mib
 from netsim import catalogue
-from netsim.support.errors import InputError, RunError
+from netsim.support.errors import InputError
 from netsim.support.yamlfile import read_mapping
 
 PATIENCE_S = 300  # only against a hang: what is judged is the growth
@@ -191,24 +190,18 @@ def measure(name, size):
     barrier = {"topology": "fat-tree-72", "workload": {"kind": "collective", "op": "barrier"}}
     netsim.run(barrier | {"sweep": {"engine": ["packet", "flow"]}}, jobs=1, quiet=True)
     started = time.perf_counter()
-    (record,) = netsim.run(single_run(name, size), quiet=True).records()
-    if record["status"] != "ok":
-        raise RunError(record["error"])
-    seconds, peak_mib = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return record[STUDIES[name].work], seconds, peak_mib
-
-
-def in_new_process(name, size, patience_s=PATIENCE_S):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply_async(measure, (name, size)).get(patience_s)
+    record = record_of(single_run(name, size))
+    return record[STUDIES[name].work], time.perf_counter() - started, peak_mib()
 
 
 def check(name):
     study = STUDIES[name]
     sizes = f"{study.size:,} to {10 * study.size:,} {study.unit}"
     try:
-        small, large = (in_new_process(name, size) for size in (study.size, 10 * study.size))
-    except (multiprocessing.TimeoutError, InputError, RunError) as error:
+        small, large = (
+            in_new_process(measure, name, size, patience_s=PATIENCE_S) for size in (study.size, 10 * study.size)
+        )
+    except (multiprocessing.TimeoutError, InputError, RuntimeError) as error:
         print(f"| {name} | {sizes} | | | | NO: {str(error) or f'over {PATIENCE_S} s'} |", flush=True)
         return False
     work, slower, larger = (after / before for before, after in zip(small, large, strict=True))
@@ -223,9 +216,12 @@ def check(name):
 
 
 def main():
-    in_new_process("ddp-replay", 72, patience_s=None)  # compiles, if need be
+    parser = command_line(__doc__)
+    add_names(parser, "STUDY", catalogue.entries("experiments"))
+    arguments = parser.parse_args()
+    in_new_process(measure, "ddp-replay", 72)  # compiles, if need be
     print("| Study | Size | Work | Time | Peak memory | Holds |\n|---|---|---|---|---|---|")
-    holds = [check(name) for name in sys.argv[1:] or catalogue.entries("experiments")]
+    holds = [check(name) for name in arguments.names]
     return 0 if all(holds) else 1
 
 

@@ -1,7 +1,4 @@
-"""Long sweeps stay linear, and neither a killed runner nor a killed worker loses a finished run. Linux only.
-
-Usage: python -m benchmarks.stress.sweep [growth] [kills] [worker] [design]
-"""
+"""Long sweeps stay linear, and neither a killed runner nor a killed worker loses a finished run. Linux only."""
 
 import json
 import os
@@ -16,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import netsim
+from benchmarks.harness import add_names, command_line
 
 SIZES = (1000, 10_000)
 KILLS = 50
@@ -159,10 +157,13 @@ def design(folder):
 
 def main():
     checks, all_hold = {check.__name__: check for check in (growth, kills, worker, design)}, True
+    parser = command_line(__doc__)
+    add_names(parser, "CHECK", checks)
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         measure(write_sweep(Path(folder, "compile.yaml"), TINY, 1))
         print("| Check | Found | Holds |\n|---|---|---|")
-        for name in sys.argv[1:] or checks:
+        for name in arguments.names:
             for check, found, holds in checks[name](Path(folder)):
                 print(f"| {check} | {found} | {'yes' if holds else 'NO'} |", flush=True)
                 all_hold &= holds

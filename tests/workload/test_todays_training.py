@@ -8,7 +8,7 @@ import pytest
 from helpers import run, run_one, run_with_defaults, switch, warnings_of, write_yaml
 from typer.testing import CliRunner
 
-from benchmarks import training_runs
+from benchmarks.harness import record_of
 from netsim import InputError
 from netsim.cli import app
 from netsim.experiment.execution.plan import make_plan
@@ -210,7 +210,7 @@ def test_a_published_run_that_no_profile_was_fitted_on():
     """This is Llama 3 70B in 8 bits on 64 GB200s, from NVIDIA's Megatron-Bridge, at 4,312 tokens a second a GPU."""
     topology = {"kind": "single_switch", "endpoints": 72, "node": "gb200-nvl72"}
     workload = training(256, {"zero": 3}, "llama3-70b", ranks=64, micro_batch=2, precision="fp8", software="megatron")
-    record = training_runs.record_of({"topology": topology, "workload": workload, "engine": "flow"})
+    record = record_of({"topology": topology, "workload": workload, "engine": "flow"})
     assert 256 * 8192 / 64 / record["step_time_s"] == pytest.approx(4312, rel=0.06)
 
 
