@@ -9,7 +9,7 @@ import simpy
 from netsim.support.units import PS_PER_S, TIME
 from netsim.workload.base import Workload
 
-_MARKS = 32  # in the time for which a program computes
+_MARKS = 100  # in the time for which a program computes
 
 
 class FellBehind(Exception):

@@ -33,7 +33,6 @@ class Option:
     figures: dict[str, float]  # its costs and power
     fatness: float  # orders the networks of one shape, whatever their technology
     ideal_s: list[float] = field(default_factory=list)  # on a non-blocking switch
-    floor_s: list[float] = field(default_factory=list)  # on such a switch of its own technology
     first_s: list[float] = field(default_factory=list)  # on the first seed; or where that has not run, a lower bound
     runs: dict[int, Any] = field(default_factory=dict)  # by scenario, the request that gave its first times
     seeds_s: list[list[float]] = field(default_factory=list)  # of a finalist, for each seed
@@ -117,18 +116,23 @@ def meeting(options: list[Option], study: Study) -> list[Option]:
     affordable = [each for each in within_budget(options, study) if not each.error]
     affordable.sort(key=lambda each: (each.cluster_cost_usd, each.time))
     if study.slowdown:
-        return [each for each in affordable if each.slowdown <= study.slowdown]
+        passing = [each for each in affordable if each.slowdown <= study.slowdown]
+        dearest = min((each.cluster_cost_usd + RESOLUTION * each.cost_usd for each in passing), default=0)
+        as_cheap = [each for each in passing if each.cluster_cost_usd <= dearest]
+        return _safest_first(as_cheap) + passing[len(as_cheap) :]
     least = min((objective(each, study) for each in affordable), default=0)
     as_good = [each for each in affordable if objective(each, study) <= least * (1 + RESOLUTION)]
-    if study.budget:
-        return as_good
+    return as_good if study.budget else _safest_first(sorted(as_good, key=lambda each: each.cost_of_work))
+
+
+def _safest_first(options: list[Option]) -> list[Option]:
+    """Reorder options that meet the aims equally well, so that those which a bad placement costs more come last."""
 
     def at_worst(option: Option) -> float:
         return max(map(option.cost_with, [option.times_s, *option.placements_s.values()]))
 
-    # Of those that do the work as cheaply, one that a bad placement costs clearly less is the safer purchase.
-    safest = min(map(at_worst, [each for each in as_good if each.placements_s] or as_good), default=0)
-    return sorted(as_good, key=lambda each: (at_worst(each) > safest * (1 + RESOLUTION), each.cost_of_work))
+    safest = min(map(at_worst, [each for each in options if each.placements_s] or options), default=0)
+    return sorted(options, key=lambda each: at_worst(each) > safest * (1 + RESOLUTION))
 
 
 def choice(options: list[Option], study: Study) -> Option | None:

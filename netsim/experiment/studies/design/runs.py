@@ -28,7 +28,7 @@ class Runs:
     def __init__(self, name: str, output: Path, jobs: int | None, scheduler: str | None) -> None:
         self._plan, self._output, self._jobs, self._scheduler = Plan(name, "", [], None), output, jobs, scheduler
         self._rows: dict[str, int] = {}
-        self._refused: dict[str, str] = {}
+        self._planned: dict[str, Run | str] = {}  # a run, or why it was refused
         self._records: list[Record] = []
         self._results: Results | None = None
         self._share_of_round = 0.0
@@ -36,12 +36,7 @@ class Runs:
     def do(self, wanted: list[RunRequest]) -> None:
         """Do the requested runs that have not been done yet."""
         for each in wanted:
-            if (key := repr(each.settings)) not in self._rows and key not in self._refused:
-                try:
-                    run = _planned(each.settings)
-                except InputError as error:
-                    self._refused[key] = str(error).removeprefix("experiment: ")
-                    continue
+            if (key := repr(each.settings)) not in self._rows and isinstance(run := self._run_for(each), Run):
                 self._rows[key] = len(self._plan.rows)
                 swept = {"workload": each.workload, "engine": run.spec.engine, "seed": run.spec.seed}
                 # The user did not write these settings, so they get no warning for being unused.
@@ -55,17 +50,26 @@ class Runs:
 
     def is_possible(self, wanted: RunRequest) -> bool:
         """Tell whether a run would be accepted."""
-        with suppress(InputError):
-            return bool(_planned(wanted.settings))
-        return False
+        return isinstance(self._run_for(wanted), Run)
+
+    def _run_for(self, wanted: RunRequest) -> Run | str:
+        if (key := repr(wanted.settings)) not in self._planned:
+            try:
+                self._planned[key] = _planned(wanted.settings)
+            except InputError as error:
+                self._planned[key] = str(error).removeprefix("experiment: ")
+        return self._planned[key]
 
     def _note_progress(self, share: float) -> None:
         self._share_of_round = share
 
-    def progress(self) -> tuple[float, int]:
-        """Return how many runs are done, counting parts of runs, and how many have been asked for."""
-        done, asked = len(self._records), len(self._plan.rows)
-        return done + (asked - done) * self._share_of_round, asked
+    def share_done(self, runs_to_come: int) -> float:
+        """Estimate the share of the work that is done, if so many more runs follow that are like those so far."""
+        seconds = [run.rough_seconds for run in self._plan.runs]
+        done, asked = sum(seconds[: len(self._records)]), sum(seconds)
+        return (
+            (done + (asked - done) * self._share_of_round) / (asked * (1 + runs_to_come / len(seconds))) if asked else 0
+        )
 
     def store(self, design: dict[str, Any]) -> None:
         """Store a finished design and its runs, replacing the results file's index."""
@@ -76,7 +80,7 @@ class Runs:
     def record(self, wanted: RunRequest) -> Record:
         """Return the figures of a run that was asked for, with its `error` if it failed or was refused."""
         key = repr(wanted.settings)
-        return self._records[self._rows[key]] if key in self._rows else {"error": self._refused[key]}
+        return self._records[self._rows[key]] if key in self._rows else {"error": self._planned[key]}
 
     def total_time(self, wanted: RunRequest) -> float:
         """Return the simulated time of a run that succeeded."""
@@ -97,11 +101,8 @@ class Runs:
 
 def _planned(settings: dict[str, Any]) -> Run:
     """Return a run on `flow`, or on `hybrid` if it has a setting that `flow` refuses."""
-    try:
+    with suppress(InputError):
         return make_plan(settings | {"engine": "flow"}).runs[0]
-    except InputError as error:
-        if "engine: " not in str(error):
-            raise
     return make_plan(settings | {"engine": "hybrid"}).runs[0]
 
 

@@ -1,8 +1,7 @@
 """Runs whole workloads on the candidates that may still win, and then the finalists on more seeds and placements.
 
-A small study runs every candidate. A large one bounds the times of those that have not run: none is faster than a
-non-blocking switch of its technology, or than a fatter network of its shape. It also stops a run that has fallen too
-far behind to win.
+A small study runs every candidate. In a large one, each run also bounds the times of candidates that have not run
+(`bounds.py`), and a run is stopped once it has fallen too far behind to win.
 """
 
 import tempfile
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from netsim.experiment.studies.design.bounds import IN_ORDER_OF_TRIAL, milestones_for, shared_loss
 from netsim.experiment.studies.design.clusters import Cluster, Scenario, clusters_of, placed
 from netsim.experiment.studies.design.options import (
     RESOLUTION,
@@ -30,15 +30,12 @@ from netsim.experiment.studies.design.verdict import verdict
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.support.errors import RunError, located
 from netsim.support.progress import say, task
-from netsim.support.units import PS_PER_S, TIME
 
 _QUICK_S = 30  # of rough CPU time; a study that takes less runs every candidate
 _RUNS_IN_A_ROUND = 4  # whatever the cores, so that the answer does not depend on them
 _FINALISTS = 3
-_SLACK = 1.02  # on the time at which a run is stopped, since a delay can be made up a little
+_JUST_OVER = 1 + 1e-9  # a stopped run's limit, so that rounding cannot keep a contender in
 _GAIN_OF_A_LAYOUT = 1.03  # that a network's own layout is allowed to have over the non-blocking switch's
-_SPRAYING = ("ultra_ethernet", "infiniband")  # by default, these use all paths
-_SHARED_LOSS = 0.5  # of what a topology costs one of those, the least that it is taken to cost another technology
 
 
 @dataclass
@@ -94,7 +91,6 @@ class _Searcher:
         self.failures: dict[str, str] = {}
         self._is_quick = sum(each.rough_seconds for one in self.options for each in one.cluster.scenarios) < _QUICK_S
         self._ideal: dict[tuple[Cluster, int], RunRequest] = {}  # by scenario
-        self._floors: dict[tuple[Cluster, str, int], RunRequest] = {}  # by technology and scenario
         self._stopped: set[tuple[Option, int]] = set()
         trials = self.study.seeds - 1 + len(self.study.placements)
         self._final_runs = (trials + (_FINALISTS - 1) * len(self.study.placements)) * len(self.clusters[0].scenarios)
@@ -104,8 +100,7 @@ class _Searcher:
 
     def share_done(self) -> float:
         """Estimate the share of the search that is done, from the runs that are likely to follow this round."""
-        done, asked = self.runs.progress()
-        return done / max(asked + self._runs_to_come, 1)
+        return self.runs.share_done(self._runs_to_come)
 
     def _request(self, option: Option, scenario: Scenario, workload: Any, label: str = "", **more: Any) -> RunRequest:
         settings = option.settings | {"workload": workload, "seed": self.study.seed} | more
@@ -140,7 +135,7 @@ class _Searcher:
             for option in self.options:
                 if option.cluster is cluster:
                     option.ideal_s = [times[number] for number in sorted(times)]
-                    option.first_s, option.floor_s = option.ideal_s.copy(), option.ideal_s.copy()
+                    option.first_s = option.ideal_s.copy()
         too_small = {
             cluster for (cluster, _), each in self._ideal.items() if self.runs.record(each).get("fits_memory") is False
         }
@@ -149,24 +144,6 @@ class _Searcher:
                 each.name: "a workload does not fit its GPUs' memory" for each in self.clusters if each in too_small
             }
             self.options[:] = [each for each in self.options if each.cluster not in too_small]
-
-    def _run_floors(self) -> None:
-        """Run the workloads on one switch of each technology, since headers and congestion control cost even there."""
-        for (cluster, number), ideal in self._ideal.items():
-            for technology in self.study.technologies:
-                settings = (
-                    ideal.settings | self.study.network(technology) | {"workload": self._laid_out(cluster, number)}
-                )
-                name = f"{ideal.network} on {TECHNOLOGIES[technology].title}"
-                self._floors[cluster, technology, number] = RunRequest(name, ideal.workload, settings)
-        self.runs.do(list(self._floors.values()))
-        for option in self.options:
-            for number, scenario in enumerate(option.cluster.scenarios):
-                floor = self._floors[option.cluster, option.settings["technology"], number]
-                for workload, time in (
-                    self._times(scenario, floor).items() if not self.runs.record(floor)["error"] else ()
-                ):
-                    option.first_s[workload] = option.floor_s[workload] = time
 
     def _laid_out(self, cluster: Cluster, number: int) -> dict[str, Any]:
         """Return a scenario's workload. In a large study, it has the layouts that are best on a non-blocking switch."""
@@ -182,7 +159,6 @@ class _Searcher:
                 [(option, number, None) for option in self.options for number in range(len(option.cluster.scenarios))]
             )
         else:
-            self._run_floors()
             self.reopen()
         if not self._done():
             raise RunError(f"every candidate failed; the first: {next(iter(self.failures.values()))}")
@@ -206,19 +182,16 @@ class _Searcher:
             shapes.setdefault(option.shape, []).append(option)
         return list(shapes.values())
 
-    def _likeliest(self, options: list[Option], fatness: float) -> Option:
-        """Return the most promising technology of the network of some fatness."""
-        alike = (each for each in options if each.fatness == fatness)
-        return min(alike, key=lambda each: (objective(each, self.study), each.settings["technology"] not in _SPRAYING))
-
     def _first_round(self) -> list[tuple[Option, int, None]]:
         """Choose the fattest of the likeliest shapes on each cluster, to have a good purchase for others to beat."""
         work = []
         for cluster in self.clusters:
             own = [each for each in self.options if each.cluster is cluster and not each.error]
             affordable = within_budget(own, self.study) or sorted(own, key=lambda each: each.cost_usd)[:1]
-            fattest = [self._likeliest(shape, shape[-1].fatness) for shape in self._shapes(affordable)]
-            fattest.sort(key=lambda each: (_order_of_trial(each), each.cost_usd))
+            fattest = [
+                each for shape in self._shapes(affordable) for each in shape if each.fatness == shape[-1].fatness
+            ]
+            fattest.sort(key=lambda each: (_order_of_trial(each), _effort(each), each.cost_usd))
             work += [(each, number, None) for each in fattest[:1] for number in range(len(cluster.scenarios))]
         return work
 
@@ -230,18 +203,36 @@ class _Searcher:
         shapes = self._shapes(list(contenders))
         shapes.sort(key=lambda shape: (_order_of_trial(shape[0]), min(objective(each, self.study) for each in shape)))
         work = []
-        for shape in shapes[:_RUNS_IN_A_ROUND]:
-            levels, begun = sorted({each.fatness for each in shape}), [each for each in shape if each.runs]
-            option = begun[0] if begun else self._likeliest(shape, levels[len(levels) // 2])
-            # One stop must rule out the thinner networks too, which may be slower and still win.
-            longest = np.max([contenders[each] for each in shape if each.fatness <= option.fatness], axis=0)
+        # Other shapes seldom beat the trees or each other, so once the trees are done they all go together.
+        for shape in shapes[: None if shapes and _order_of_trial(shapes[0][0])[0] else _RUNS_IN_A_ROUND]:
+            option = self._next_of(shape)
+            # One stop must rule out all that this run bounds, which may be slower and still win.
+            ideal, shares = np.array(option.ideal_s), {each: shared_loss(option, each, self.study) for each in shape}
+            longest = np.max([ideal + (contenders[each] - ideal) / shares[each] for each in shape if shares[each]], 0)
             waiting = [number for number in self._by_traffic(option.cluster) if number not in option.runs]
-            count = len(waiting) if len(shapes) < _RUNS_IN_A_ROUND else 1
+            count = len(waiting) if len(shapes) == 1 else 1
             work += [
                 (option, number, None if (option, number) in self._stopped else longest) for number in waiting[:count]
             ]
-        self._runs_to_come = self._final_runs + max(round(1.5 * len(shapes)) - len(work), 0)
+        self._runs_to_come = self._final_runs + max(2 * len(shapes) - len(work), 0)
         return work
+
+    def _next_of(self, contenders: list[Option]) -> Option:
+        """Return the option to run next among the contenders of one shape.
+
+        It may be no contender itself, but the same network on a technology that is quicker to simulate.
+        """
+        levels, begun = sorted({each.fatness for each in contenders}), [each for each in contenders if each.runs]
+        fatness = begun[0].fatness if begun else levels[len(levels) // 2]
+        alike, stopped = [each for each in contenders if each.fatness == fatness], {each for each, _ in self._stopped}
+        others = [
+            each
+            for each in self.options
+            if each.fatness == fatness
+            and not (each.has_run or each.error or each in stopped)
+            and any(shared_loss(each, contender, self.study) for contender in alike)
+        ]
+        return min([*alike, *others], key=_effort)
 
     def _limits(self, option: Option, done: list[Option]) -> np.ndarray | None:
         limits = longest_times(option, done, self.study)
@@ -272,21 +263,19 @@ class _Searcher:
                 self.failures[option.name] = option.error = record["error"]
             elif record["status"] == "stopped":
                 self._stopped.add((option, number))
-                self._bound(option, {each: longest[each] for each in scenario.prefixes}, number)
+                self._bound(option, {each: longest[each] * _JUST_OVER for each in scenario.prefixes}, number)
             else:
                 self._bound(option, self._times(scenario, request), number)
                 self._record_run(option, number, request)
 
     def _milestones(self, option: Option, number: int, longest: np.ndarray | None) -> dict[str, Any]:
-        """Return the setting that stops a run when it lags one switch by as much as it may in the end."""
+        """Return the setting that stops a run when it lags too far behind the non-blocking switch."""
         first = min(option.cluster.scenarios[number].prefixes)
         if longest is None or not np.isfinite(longest[first]):
             return {}
-        floor = self._floors[option.cluster, option.settings["technology"], number]
-        if self.runs.record(floor)["error"] or not (progress := self.runs.progress_of(floor)):
-            return {}
-        delay = (longest[first] * _SLACK / option.floor_s[first] - 1) * self.runs.total_time(floor)
-        return {"milestones": [[TIME.format(round((time + delay) * PS_PER_S)), share] for time, share in progress]}
+        ideal = self._ideal[option.cluster, number]
+        progress, loss = self.runs.progress_of(ideal), longest[first] / option.ideal_s[first] - 1
+        return {"milestones": milestones_for(progress, self.runs.total_time(ideal), loss)} if progress else {}
 
     def _record_run(self, option: Option, number: int, request: RunRequest) -> None:
         option.runs[number] = request
@@ -295,16 +284,11 @@ class _Searcher:
 
     def _bound(self, option: Option, times: dict[int, float], scenario: int) -> None:
         """Raise the bounds of an option, and of the options that it is at least as fast as."""
-        technology = option.settings["technology"]
-        bounds_all = technology in _SPRAYING and not (
-            self.study.routing or any(self.study.technologies[technology].model_dump().values())
-        )
         for other in self.options:
-            share = 1 if other.settings["technology"] == technology else _SHARED_LOSS * bounds_all
-            if other.shape == option.shape and scenario not in other.runs and other.fatness <= option.fatness:
+            if scenario not in other.runs and (share := shared_loss(option, other, self.study)):
                 for number, time in times.items():
-                    bound = other.floor_s[number] + share * (time - option.floor_s[number])
-                    other.first_s[number] = max(other.first_s[number], bound)
+                    ideal = other.ideal_s[number]
+                    other.first_s[number] = max(other.first_s[number], ideal + share * (time - ideal))
 
     def run_finalists(self) -> None:
         """Run the best option, its closest rival and the fastest on all placements, and then the best on all seeds."""
@@ -330,6 +314,8 @@ class _Searcher:
             for option in options
             for number, scenario in enumerate(option.cluster.scenarios)
             if scenario.chooses_layouts and not self._is_quick
+            # No layout can gain more than the network loses.
+            if any(option.first_s[each] > _GAIN_OF_A_LAYOUT * option.ideal_s[each] for each in scenario.prefixes)
         }
         self.runs.do(list(own_layouts.values()))
         for (option, number), request in own_layouts.items():
@@ -386,6 +372,10 @@ class _Searcher:
 
 def _moves(scenario: Scenario, placement: str) -> bool:
     return placed(scenario.workload, placement) != scenario.workload
+
+
+def _effort(option: Option) -> int:
+    return IN_ORDER_OF_TRIAL.index(option.settings["technology"])
 
 
 def _order_of_trial(option: Option) -> tuple[bool, bool]:

@@ -81,6 +81,10 @@ class Study(Settings):
         """Whether it seeks the least cost for the work done, as it does without a `slowdown` or a `budget`."""
         return not (self.slowdown or self.budget)
 
+    def has_defaults(self, technology: str) -> bool:
+        """Tell whether a technology keeps its default routing and transport."""
+        return not (self.routing or any(self.technologies[technology].model_dump().values()))
+
     def network(self, technology: str) -> dict[str, Any]:
         """Return a run's settings for a technology. It keeps its own routing, unless the study gives one."""
         own = self.technologies[technology]

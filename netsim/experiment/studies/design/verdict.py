@@ -172,7 +172,11 @@ def _reason(study: Study, best: Option, is_chosen: bool, options: list[Option]) 
     within = f" within {money(study.budget)}" if study.budget else ""
     aim = f"within {100 * ((study.slowdown or 1) - 1):g}% of a {NON_BLOCKING}"
     if is_chosen and study.slowdown:
-        return f"Build {best.name}. It is the cheapest network{within} that keeps every workload {aim}."
+        cheapest = f"the cheapest network{within} that keeps every workload {aim}"
+        passing = meeting([each for each in options if each.has_run], study)
+        if any(each.cluster_cost_usd < best.cluster_cost_usd for each in passing):
+            return f"Build {best.name}. It costs under {RESOLUTION:.0%} more than {cheapest}, and is safer."
+        return f"Build {best.name}. It is {cheapest}."
     if is_chosen and study.budget:
         return f"Build {best.name}. No network{within} is over {RESOLUTION:.0%} faster, and none as fast is cheaper."
     if is_chosen:
@@ -241,6 +245,8 @@ def _why(option: Option, best: Option, study: Study) -> str:
         if abs(slower) < RESOLUTION or _are_tied(option, best):
             return f"{price}, and is about as fast"
         return f"{price}, and is {abs(slower):.1%} {'slower' if slower > 0 else 'faster'}"
+    if study.slowdown and option.has_run and option.slowdown <= study.slowdown:
+        return f"saves only {money(-more)} in all, and loses more to a bad placement"
     if study.slowdown:
         return f"saves {money(-more)} in all, but loses {at_least}{_loss(option.slowdown)}"
     return f"saves {money(-more)} in all, but is {at_least}{_loss(1 + slower)} slower"
@@ -329,10 +335,11 @@ def _assumptions(study: Study, best: Option, options: list[Option], runs: Runs) 
     if not all(each.has_run for each in options):
         yield (
             'A network that is marked "at least" was not run to the end. It is taken to be no faster than a '
-            f"{NON_BLOCKING} or a fatter network of its shape, and not to make up a delay."
+            f"{NON_BLOCKING} or a fatter network of its shape, and to keep losing time if it did so early on. A tree "
+            "is taken to be no faster on Ethernet than on InfiniBand."
         )
         if any(each.chooses_layouts for each in best.cluster.scenarios):
-            yield f"Only the finalists got their own layouts. The others ran the best ones for a {NON_BLOCKING}."
+            yield f"Candidates ran the best layouts for a {NON_BLOCKING}, unless they were finalists that lost over 3%."
     for number, scenario in enumerate(best.cluster.scenarios):
         if sum(map(len, scenario.prefixes.values())) > 1:
             yield f"These share the cluster: {scenario.name}."

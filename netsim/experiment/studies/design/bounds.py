@@ -1,0 +1,45 @@
+"""What lets a large design leave runs out: bounds from other candidates' runs, and milestones that stop a run.
+
+A candidate's loss is the time that it adds to a workload's time on the non-blocking switch.
+"""
+
+from netsim.experiment.studies.design.options import Option
+from netsim.experiment.studies.design.study import Study
+from netsim.experiment.studies.design.topologies import TREES
+from netsim.support.units import PS_PER_S, TIME
+
+IN_ORDER_OF_TRIAL = ("infiniband", "ultra_ethernet", "roce")  # from the quickest to simulate
+_ROCE_SHARE = 0.5  # of Ultra Ethernet's loss, the least that RoCE is taken to lose on the same topology
+_SLACK = 0.02  # of the whole time, since a delay can be made up a little
+# A step repeats itself, so a run that has used much of its allowance early will overrun it. A run is stopped when its
+# delay is over allowance x (_FIRST_SHARE + _PACE x the share of the time that has passed), and over _LEAST_DELAY.
+_FIRST_SHARE, _PACE, _LEAST_DELAY = 0.25, 1.5, 0.03
+
+
+def shared_loss(option: Option, other: Option, study: Study) -> float:
+    """Return the share of an option's loss that another option is taken to have at least."""
+    own, others = option.settings["technology"], other.settings["technology"]
+    if other.cluster is not option.cluster or other.shape != option.shape or other.fatness > option.fatness:
+        return 0
+    if own == others:
+        return 1
+    if not study.has_defaults(own):
+        return 0
+    if own == "infiniband":
+        # Outside trees, the congestion that spreads in a lossless network can cost more than Ethernet loses.
+        return float(option.settings["topology"]["kind"] in TREES)
+    return _ROCE_SHARE * (own == "ultra_ethernet" and others == "roce" and study.has_defaults(others))
+
+
+def milestones_for(progress: list[list[float]], total_s: float, loss: float) -> list[tuple[str, float]]:
+    """Return the milestones of a run that may take longer than the non-blocking switch by the share `loss`.
+
+    `progress` has the switch's times, each with the share of the operations that had ended by then.
+    """
+    allowance = loss + _SLACK * (1 + loss)
+
+    def latest(time: float) -> float:
+        early = max(allowance * (_FIRST_SHARE + _PACE * time / total_s), _LEAST_DELAY)
+        return time + min(early, allowance) * total_s
+
+    return [(TIME.format(round(latest(time) * PS_PER_S)), share) for time, share in progress]
