@@ -8,6 +8,7 @@ from netsim.experiment.spec.run import RunSpec
 from netsim.network.all_to_all import require_few_pairs
 from netsim.network.engine import ENGINES, engines_for, require_able
 from netsim.network.features import Feature
+from netsim.network.transport.congestion.table import CONGESTION_CONTROLS, NO_CONTROL
 from netsim.support.errors import located, require_at_most
 from netsim.support.usercode import function_in, may_run, names_function
 from netsim.workload.base import Workload
@@ -18,6 +19,7 @@ _QUICK_PACKETS = 5_000_000  # a few seconds' work
 _PACKETS_OF_A_CALL, _PACKETS_OF_A_RECORD = 5000, 100
 # Rough CPU seconds: of a packet on each engine that has packets, and on `flow` of a rank's call and of a pair of ranks.
 _PACKET_S, _PACKET_IN_PYTHON_S, _CALL_S, _PAIR_S = 1e-6, 3e-4, 1e-5, 5e-8
+_UNDER_NSCC, _UNDER_DCQCN = 4, 12  # times as long for a call, since congestion control keeps `flow` to short steps
 _CALLS_IN_A_MESSAGE = 30  # a message outside a program is simulated more finely, and costs as much as so many calls
 _PACKETS_IN_A_MESSAGE = 250  # of a workload that cannot count its calls
 
@@ -75,15 +77,17 @@ def _has_short_messages(effort: Effort) -> bool:
     return _CALL_S * _CALLS_IN_A_MESSAGE * effort.messages > _PACKET_S * effort.packets
 
 
-def _flow_seconds(effort: Effort) -> float:
-    return _CALL_S * effort.calls + _PAIR_S * effort.ranks_in_all_pairs**2
+def _flow_seconds(spec: RunSpec, effort: Effort) -> float:
+    control = CONGESTION_CONTROLS.get(spec.choices(spec.topology.switch).control, NO_CONTROL)
+    factor = _UNDER_DCQCN if control.pacing else _UNDER_NSCC if control.follows_delay else 1
+    return _CALL_S * factor * effort.calls + _PAIR_S * effort.ranks_in_all_pairs**2
 
 
 def rough_seconds(spec: RunSpec, effort: Effort) -> float:
     """Return about how long a run takes on one core, once its engine is compiled."""
     engine = ENGINES[spec.engine]
     if Feature.PACKETS not in engine.supports:
-        return _flow_seconds(effort)
+        return _flow_seconds(spec, effort)
     return packets_to_simulate(spec, effort) * (_PACKET_S if engine.is_compiled else _PACKET_IN_PYTHON_S)
 
 
