@@ -1,5 +1,5 @@
 # What each `model_type` has where its config says nothing, under the names in config.py.
-# The figures are the defaults of transformers 5.27.1; benchmarks/parameter_counts.py checks them against it.
+# The figures are the defaults of transformers 5.27.1; benchmarks/accuracy/parameter_counts.py checks them against it.
 apertus: {layers: 32, hidden: 4096, heads: 32, width: 14336, sequence: 65536, vocabulary: 131072,
   tied_embeddings: false, gated: false}
 arcee: {layers: 32, hidden: 2560, heads: 32, width: 18432, sequence: 4096, vocabulary: 32000, tied_embeddings: false,
