@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from netsim.experiment.studies.design.clusters import Cluster
 from netsim.experiment.studies.design.study import Study
+from netsim.experiment.studies.design.topologies import TREES
 
 RESOLUTION = 0.01  # times, and costs of the work, that are closer than this are taken to be the same
 # Of the time that a network adds to a non-blocking switch's. It covers 95% of the errors in docs/validation.md.
@@ -43,6 +44,11 @@ class Option:
     def shape(self) -> str:
         """What it has in common with the networks that are only thinner or fatter."""
         return repr({key: value for key, value in self.settings["topology"].items() if key not in _THINNING})
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether it is a fat tree, with or without rails."""
+        return self.settings["topology"]["kind"] in TREES
 
     @property
     def cost_usd(self) -> float:

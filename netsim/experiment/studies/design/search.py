@@ -25,7 +25,7 @@ from netsim.experiment.studies.design.options import (
 )
 from netsim.experiment.studies.design.runs import NON_BLOCKING, RunRequest, Runs, time_of
 from netsim.experiment.studies.design.study import Study, read_study
-from netsim.experiment.studies.design.topologies import TREES, feasible_topologies, one_switch
+from netsim.experiment.studies.design.topologies import feasible_topologies, one_switch
 from netsim.experiment.studies.design.verdict import verdict
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.support.errors import RunError, located
@@ -204,7 +204,7 @@ class _Searcher:
         shapes.sort(key=lambda shape: (_order_of_trial(shape[0]), min(objective(each, self.study) for each in shape)))
         work = []
         # Other shapes seldom beat the trees or each other, so once the trees are done they all go together.
-        for shape in shapes[: None if shapes and _order_of_trial(shapes[0][0])[0] else _RUNS_IN_A_ROUND]:
+        for shape in shapes[: None if shapes and not shapes[0][0].is_tree else _RUNS_IN_A_ROUND]:
             option = self._next_of(shape)
             # One stop must rule out all that this run bounds, which may be slower and still win.
             ideal, shares = np.array(option.ideal_s), {each: shared_loss(option, each, self.study) for each in shape}
@@ -275,7 +275,7 @@ class _Searcher:
             return {}
         ideal = self._ideal[option.cluster, number]
         progress, loss = self.runs.progress_of(ideal), longest[first] / option.ideal_s[first] - 1
-        return {"milestones": milestones_for(progress, self.runs.total_time(ideal), loss)} if progress else {}
+        return {"milestones": milestones_for(option, progress, self.runs.total_time(ideal), loss)} if progress else {}
 
     def _record_run(self, option: Option, number: int, request: RunRequest) -> None:
         option.runs[number] = request
@@ -381,4 +381,4 @@ def _effort(option: Option) -> int:
 def _order_of_trial(option: Option) -> tuple[bool, bool]:
     """Trees come first. They are quick to simulate and often win, and a good purchase lets other runs stop sooner."""
     topology = option.settings["topology"]
-    return topology["kind"] not in TREES, topology["kind"] != "rail" or topology["rail_only"]
+    return not option.is_tree, topology["kind"] != "rail" or topology["rail_only"]
