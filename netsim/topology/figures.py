@@ -16,6 +16,7 @@ from netsim.topology.hardware.node import Node
 from netsim.topology.spec import TopologySpec
 
 _SHAPE_OF_A_NODE = ("gpus", "nics", "gpus_per_host", "per_rack")
+_SEARCHES_AT_ONCE = 512
 
 
 def figures(spec: TopologySpec) -> dict[str, Any]:
@@ -47,11 +48,28 @@ def diameter(fabric: Fabric) -> int:
     ends = fabric.node[fabric.is_up], fabric.neighbour[fabric.is_up]
     links = sparse.csr_array((np.ones(len(ends[0])), ends), (fabric.nodes,) * 2)[fabric.endpoints :, fabric.endpoints :]
     leaves = np.unique(fabric.neighbour[: fabric.endpoints]) - fabric.endpoints
-    longest = 0
-    for batch in tracked(np.array_split(leaves, len(leaves) // 256 + 1), "finding the diameter"):
-        distances = csgraph.shortest_path(links, "D", unweighted=True, indices=batch)[:, leaves]
-        longest = max(longest, int(distances[np.isfinite(distances)].max()))
-    return longest
+    is_leaf = np.isin(np.arange(links.shape[0]), leaves)
+    batches = np.array_split(leaves, len(leaves) // _SEARCHES_AT_ONCE + 1)
+    return max(_farthest_leaf(links, batch, is_leaf) for batch in tracked(batches, "finding the diameter"))
+
+
+def _farthest_leaf(links: sparse.csr_array, sources: np.ndarray, is_leaf: np.ndarray) -> int:
+    """Return the most links from any of the sources to a leaf that it can reach.
+
+    The breadth-first searches from all sources go together: a switch has a bit for each source that has reached it.
+    """
+    frontier, arrivals = sources, np.packbits(np.eye(len(sources), _SEARCHES_AT_ONCE, dtype=bool), 1).view(np.uint64)
+    reached = np.zeros((len(is_leaf), arrivals.shape[1]), np.uint64)
+    depth = farthest = 0
+    while len(frontier):
+        reached[frontier] |= arrivals
+        farthest = depth if is_leaf[frontier].any() else farthest
+        incoming = links[frontier].T.tocsr()
+        switches = np.flatnonzero(np.diff(incoming.indptr))
+        arrivals = np.bitwise_or.reduceat(arrivals[incoming.indices], incoming.indptr[switches]) & ~reached[switches]
+        is_new = arrivals.any(axis=1)
+        frontier, arrivals, depth = switches[is_new], arrivals[is_new], depth + 1
+    return farthest
 
 
 def bisection_bandwidth(fabric: Fabric) -> int:

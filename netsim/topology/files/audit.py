@@ -78,14 +78,18 @@ def _slow_links(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]
 def _missing_links(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]:
     for uplinks in _uplinks(graph, tier):
         patterns = Counter(frozenset(own.items()) for own in uplinks.values())
+        commonest = [dict(each) for each in sorted(patterns, key=lambda its: (-patterns[its], -sum(dict(its).values())))]
+        usual_for = {parents: _first_alike(parents, commonest) for parents in set(map(frozenset, uplinks.values()))}
         for name, own in uplinks.items():
-            # Compare with the switches that share most of this switch's parents, such as those in its pod.
-            alike = [each for each in patterns if 2 * len(own.keys() & dict(each).keys()) > len(own)]
-            usual = dict(max(alike, key=lambda each: (patterns[each], sum(dict(each).values())), default=()))
-            for above, count in sorted(usual.items()):
+            for above, count in sorted(usual_for[frozenset(own)].items()):
                 if own[above] < count:
                     detail = f"has {own[above]} of the usual {count} links" if count > 1 else "lacks the usual link"
                     yield Finding("missing link", [name, above], detail)
+
+
+def _first_alike(parents: frozenset[str], patterns: list[dict[str, int]]) -> dict[str, int]:
+    """Return the first pattern of uplinks that has most of a switch's parents, as those of its pod do."""
+    return next((each for each in patterns if 2 * len(parents.intersection(each)) > len(parents)), {})
 
 
 def _uneven_uplinks(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]:
