@@ -3,6 +3,9 @@
 A returning credit is not an event. It waits in a queue of pages at the sending port, and is added to the port's count
 only when the port runs short of credit or needs a new page. PFC frames travel in the same queue. Under PFC each
 priority has one credit, which a pause takes away and a resume gives back.
+
+Most credits skip that queue. If a port holds so much credit that it cannot run short before a new credit would reach
+it, the credit's delay changes nothing, and it is added at once.
 """
 
 from typing import Any
@@ -75,9 +78,18 @@ def on_send(state: State, port: int, packet: Record) -> None:
 
 
 @inlined
+def upstream_has_ample_credit(state: State, in_port: Record, lane: int, wait: int) -> bool:
+    """Tell whether the port upstream can send at full rate until a credit arrives that is sent back after `wait`."""
+    return state.lanes[in_port.peer, lane].credits >= in_port.ample_credit + wait * in_port.bytes_per_ps
+
+
+@inlined
 def on_depart(state: State, in_port: Record, lane: int, size: int, now: int) -> None:
     """Send back the credit for a packet that leaves an input buffer."""
-    send_back(state, in_port, size << state.lane_bits | lane, now + in_port.latency)
+    if upstream_has_ample_credit(state, in_port, lane, 0):
+        state.lanes[in_port.peer, lane].credits += size
+    else:
+        send_back(state, in_port, size << state.lane_bits | lane, now + in_port.latency)
 
 
 @inlined

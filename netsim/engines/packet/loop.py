@@ -43,6 +43,8 @@ def advance(given: State, opening: np.ndarray, now: int, limit: int) -> int:
         limit = status.report_time
     leader, start, end = state.threads[0], NEVER, NO_WINDOW
     window = state.window if len(state.streams) else state.long_window
+    if not state.thread:
+        leader.horizon = 0 if len(state.streams) else limit  # a message's report could stop the kernel at any time
     while True:
         if not state.thread:
             start = _next_due(state)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from netsim.engines.packet import transport_link
-from netsim.engines.packet.credits import has_credit, lane_of, next_credit_time, on_depart
+from netsim.engines.packet.credits import has_credit, lane_of, next_credit_time, on_depart, upstream_has_ample_credit
 from netsim.engines.packet.link import occupy, send_to_switch
 from netsim.engines.packet.receiving import receive
 from netsim.engines.packet.state import State
@@ -46,15 +46,22 @@ forward = by_part(_forward, transport=transport_link.forward)
 
 
 def queue_for_output(state: State, index: int, is_first_in_line: bool, now: int) -> int:
-    """Queue a packet that has been routed. Returns when its output should next be served."""
+    """Queue a packet that has been routed, or book its departure. Returns when its output should next be served.
+
+    No later arrival goes before a packet that has credit. So if no packet is queued, this one leaves as soon as the
+    port has sent those that are booked, and needs no queue or timer. Queued credits must be in order of time, so a
+    later departure is booked only if its credit need not be queued.
+    """
     packet = state.packets[index]
     out_port, load = packet.out_port, state.loads[packet.out_port]
-    # A shortcut for speed: no later arrival could go first, so there is no need to queue.
-    if is_first_in_line and load.busy_until <= now and has_credit(state, out_port, packet.vc, packet.bytes, now):
-        forward(state, index, now)
+    departure = max(load.busy_until, now)
+    has_ample = upstream_has_ample_credit(state, state.ports[packet.in_port], packet.in_vc, departure - now)
+    may_book = has_ample & (departure < state.threads[0].horizon) | (departure == now)
+    if is_first_in_line and may_book and has_credit(state, out_port, packet.vc, packet.bytes, now):
+        forward(state, index, departure)
         return NEVER
     push(state.lanes[out_port, packet.vc].queue, state.packets, index)
-    return max(load.busy_until, now)
+    return departure
 
 
 def serve_output(state: State, _node: Record, out_port: int, now: int) -> int:

@@ -24,7 +24,7 @@ from netsim.network.transport.memory import MEMORY
 from netsim.network.transport.rules import Rules
 from netsim.routing.hop import LOAD, Routes
 from netsim.support.compiled import Records, aligned, inlined, on_cache_lines, record_type, records
-from netsim.support.units import NEVER
+from netsim.support.units import NEVER, PS_PER_S
 from netsim.topology.fabric import Fabric
 
 BLOCK_BITS = 5  # the timers form a tree: 32 slots make a block, and 32 blocks make a region
@@ -55,7 +55,8 @@ PORT = record_type(
     busy_time="i8",
     stalled_time="i8",  # idle while a packet waited
     hop_latency="i8",  # of the link and of the switch at its far end
-    padding=("i8", 2),
+    bytes_per_ps="f8",
+    ample_credit="f8",  # bytes with which the port at the far end cannot run short before a new credit would reach it
 )
 MAIL = record_type(time="i8", content="i8", port="i4", thread="i2", kind="i2")  # see `threads.post_mail`
 LANE = record_type(credits="i8", queue=QUEUE)  # packets queue by output in `voq`, by input in `fifo`
@@ -109,11 +110,12 @@ STATUS = record_type(
     arrivals="i8",  # in `State.arrivals`
     mail="i8",  # in this thread's row of `State.mail`
     window_end="i8",
+    horizon="i8",  # nothing reads or changes the network before this time, so departures before it may be booked
     first_region="i4",  # the range of regions that this thread owns
     last_region="i4",
     failure="i4",  # a negative failure code, or 0
     failed_switch="i4",
-    padding=("i8", 9),
+    padding=("i8", 8),
 )
 
 
@@ -278,6 +280,15 @@ def _transport(model: Model) -> Transport | None:
     )
 
 
+def _ample_credit(model: Model, long_window: int, is_local: np.ndarray) -> np.ndarray:
+    """Return each port's `ample_credit`. None is ample if the far end has another thread, or if rates may change."""
+    fabric = model.fabric
+    largest = max(model.spec.wire_size, model.transport.rules.ack_size if model.transport else 0)
+    # The far end may have been simulated only up to a window ago.
+    time = fabric.latency + np.minimum(fabric.latency, long_window)
+    return np.where(is_local & (not model.changes), largest + 1 + time * (fabric.bandwidth / 8 / PS_PER_S), np.inf)
+
+
 def new_state(model: Model, meter: Meter, log: bool) -> State:
     """Return the state of an idle network. Its pools are empty, until `with_larger_pools` fills them."""
     fabric, lanes, is_plain = model.fabric, model.lanes, not model.keeps_accounts
@@ -290,11 +301,15 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
     slots = records(regions << 2 * BLOCK_BITS, SLOT)
     slots["switch"][slot[fabric.endpoints :]] = np.arange(fabric.endpoints, fabric.nodes)
     slots["endpoints"] = np.bincount(slot[: fabric.endpoints], minlength=len(slots))
+    is_local = owner[fabric.node] == owner[fabric.neighbour]
+    long_window = int(fabric.latency[fabric.between_switches].min(initial=_LONGEST_WINDOW))
     ports = records(
         fabric.ports,
         PORT,
         neighbours_slot=slot[fabric.neighbour],
-        neighbours_thread=np.where(owner[fabric.node] == owner[fabric.neighbour], SAME_THREAD, owner[fabric.neighbour]),
+        neighbours_thread=np.where(is_local, SAME_THREAD, owner[fabric.neighbour]),
+        bytes_per_ps=fabric.bandwidth / 8 / PS_PER_S,
+        ample_credit=_ample_credit(model, long_window, is_local),
         bandwidth=fabric.bandwidth,
         packet_time=model.packet_time,
         latency=fabric.latency,
@@ -320,7 +335,7 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
         meter=meter,
         queues_at_input=queues_at_input,
         window=int(fabric.latency.min(initial=_LONGEST_WINDOW)),
-        long_window=int(fabric.latency[fabric.between_switches].min(initial=_LONGEST_WINDOW)),
+        long_window=long_window,
         packet_size=model.spec.packet_size,
         header_size=model.spec.network_header,
         thread=0,
