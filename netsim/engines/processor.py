@@ -25,6 +25,9 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 def _prefetch_lines(context: Any, builder: Any, signature: Any, arguments: Any, lines: int) -> None:
+    # The page before an array is often not mapped, and then each prefetch there would walk the page tables.
+    index, zero = arguments[1], arguments[1].type(0)
+    arguments = arguments[0], builder.select(builder.icmp_signed("<", index, zero), zero, index)
     word, start = ir.IntType(32), builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
     declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
     function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
@@ -64,3 +67,15 @@ def observe(_typing: Any, array: Any, index: Any) -> Any:
         return builder.load_atomic(_address(context, builder, signature, arguments), "acquire", 8)
 
     return numba.int64(array, index), generate
+
+
+@intrinsic
+def select(_typing: Any, _condition: Any, _if_true: Any, _if_false: Any) -> Any:
+    """Choose one of two integers without a branch, where the processor could not predict the condition."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return numba.int64(numba.boolean, numba.int64, numba.int64), generate

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netsim.routing.draws import ARRIVAL, DESTINATION, HOTSPOT, draw, fraction
+from netsim.routing.draws import ARRIVAL, DESTINATION, HOTSPOT, draw, draw_with, fraction, key_of
 from netsim.support.compiled import Record, Records, inlined, kernel, record_type, records
 from netsim.support.units import MAX_TIME, NEVER
 
@@ -21,6 +21,8 @@ SOURCE = record_type(
     next_time="i8",  # when its next packet is, or was, created
     created="i8",  # how many packets came before the next one
     slot="i8",  # a packet's time on its link
+    arrival_key="i8",  # of its draws of times
+    destination_key="i8",
     first="i4",  # the index in `destinations` of its first destination
     count="i4",  # the number of destinations, from which each packet draws one
     skip="i4",  # the index of its own endpoint among them, which is stepped over, or NO_SKIP
@@ -31,6 +33,7 @@ SOURCE = record_type(
 # What all sources of one job share.
 OFFER = record_type(
     load="f8",
+    log_idle="f8",  # the logarithm of the chance that a slot has no packet
     seed="i8",
     start="i8",
     stop="i8",  # from this time on, no packet is created
@@ -91,7 +94,7 @@ def destination(traffic: Traffic, index: int) -> int:
     if offer.hotspot_share > 0 and src != offer.hotspot:  # noqa: SIM102
         if fraction(draw(offer.seed, HOTSPOT, src, source.created, 0)) < offer.hotspot_share:
             return offer.hotspot
-    listed = source.first + draw(offer.seed, DESTINATION, src, source.created, 0) % int(source.count)
+    listed = source.first + draw_with(source.destination_key, source.created) % int(source.count)
     return traffic.destinations[listed + 1 if listed >= source.skip else listed]
 
 
@@ -99,12 +102,12 @@ def destination(traffic: Traffic, index: int) -> int:
 def _gap(offer: Record, source: Record) -> int:
     """Draw the time until a source's next packet."""
     mean = source.slot / offer.load
-    chance = fraction(draw(offer.seed, ARRIVAL, int(source.endpoint), source.created, 0))
+    chance = fraction(draw_with(source.arrival_key, source.created))
     if offer.arrivals == _POISSON:
         return int(min(-math.log(chance) * mean, MAX_TIME))
     if offer.arrivals != _BERNOULLI:
         return int(min(mean * chance if source.created == 0 else mean, MAX_TIME))
-    empty_slots = 0.0 if offer.load >= 1 else math.log(chance) / math.log1p(-offer.load)
+    empty_slots = math.log(chance) / offer.log_idle
     return (int(min(empty_slots, MAX_TIME / source.slot)) + (source.created > 0)) * source.slot
 
 
@@ -140,7 +143,19 @@ def next_source(traffic: Traffic, endpoint: int, queues: int, now: int) -> tuple
 
 
 @kernel
+def prepare_draws(traffic: Traffic) -> None:
+    """Work out the parts of the sources' draws that are the same for every packet. The seeds must be final."""
+    for offer in traffic.offers:
+        offer.log_idle = -math.inf if offer.load >= 1 else math.log1p(-offer.load)
+    for source in traffic.sources:
+        seed, endpoint = traffic.offers[source.job].seed, int(source.endpoint)
+        source.arrival_key = key_of(seed, ARRIVAL, endpoint, 0)
+        source.destination_key = key_of(seed, DESTINATION, endpoint, 0)
+
+
+@kernel
 def _start_sources(traffic: Traffic, now: int) -> None:
+    prepare_draws(traffic)
     for source in traffic.sources:
         source.next_time = now + traffic.offers[source.job].start if source.count else NEVER
         if source.count:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netsim.routing.draws import INTERMEDIATE, PACKET_PATH, draw
+from netsim.routing.draws import INTERMEDIATE, PACKET_PATH, below, draw
 from netsim.routing.tables import Tables
-from netsim.support.compiled import Record, Records, inlined, inlined_view, record_type
+from netsim.support.compiled import Record, Records, inlined, inlined_view, record_type, span
 
 NO_SWITCH = -1
 DETOURS_COMPARED = 4
@@ -55,7 +55,7 @@ def shortest_ports(hop: Hop, target: int) -> np.ndarray:
     """Return this switch's ports on the shortest routes to another switch that has endpoints."""
     tables = hop.routes.tables
     entry = tables.entries[hop.switch - tables.endpoints, column_of(hop, target)]
-    return tables.port_lists[entry.first : entry.first + entry.count]
+    return span(tables.port_lists, entry.first, entry.count)
 
 
 @inlined
@@ -86,7 +86,7 @@ def random_below(hop: Hop, bound: int) -> int:
     if bound == 1:
         return 0
     packet = hop.packet
-    return draw(hop.routes.seed, PACKET_PATH, packet.src, packet.number, packet.hops) % int(bound)
+    return below(draw(hop.routes.seed, PACKET_PATH, packet.src, packet.number, packet.hops), bound)
 
 
 @inlined

@@ -6,7 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.core import cgutils, types
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import lower_builtin, overload, register_jitable, type_callable
 
 from netsim.support.kernel_cache import keep_on_disk
 from netsim.support.lowering import UnsignedIndices
@@ -62,6 +64,27 @@ def compiled_as(in_kernels: Callable[..., Any]) -> Callable[[Function], Function
 def inlined_view(function: Function) -> Function:
     """Inline a function that returns a slice. A kernel may do that only if the body is pasted in."""
     return register_jitable(inline="always", _nrt=True)(function)
+
+
+def span(array: np.ndarray, first: int, count: int) -> np.ndarray:
+    """Return `count` entries of a flat array from `first` on. Unlike a slice, it costs no tests of its ends."""
+    return array[first : first + count]
+
+
+@type_callable(span)
+def _type_of_span(_context: Any) -> Any:
+    return lambda array, _first, _count: array
+
+
+@lower_builtin(span, types.Array, types.Integer, types.Integer)
+def _lower_span(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    view = context.make_array(signature.args[0])(context, builder, arguments[0])
+    first, count = (context.cast(builder, arguments[each], signature.args[each], types.intp) for each in (1, 2))
+    if numba.config.BOUNDSCHECK:
+        cgutils.do_boundscheck(context, builder, builder.add(first, count), builder.add(view.nitems, count.type(1)))
+    view.data, view.nitems = builder.gep(view.data, [first]), count
+    view.shape = builder.insert_value(view.shape, count, 0)
+    return impl_ret_borrowed(context, builder, signature.return_type, view._getvalue())
 
 
 class Row(np.void):  # type: ignore[misc]  # as np.record does

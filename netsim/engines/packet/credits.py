@@ -19,7 +19,7 @@ from netsim.network.switching.pfc import FRAME_SIZE, priority_of
 from netsim.network.switching.state import CREDITS, PFC
 from netsim.support.compiled import Record, inlined
 from netsim.support.references import by_part
-from netsim.support.units import NEVER
+from netsim.support.units import NEVER, PS_PER_S
 
 PAUSE, RESUME = -1, 1  # the change that a PFC frame makes to a priority's credit
 
@@ -80,7 +80,8 @@ def on_send(state: State, port: int, packet: Record) -> None:
 @inlined
 def upstream_has_ample_credit(state: State, in_port: Record, lane: int, wait: int) -> bool:
     """Tell whether the port upstream can send at full rate until a credit arrives that is sent back after `wait`."""
-    return state.lanes[in_port.peer, lane].credits >= in_port.ample_credit + wait * in_port.bytes_per_ps
+    sent_meanwhile = wait * (in_port.bandwidth * (1 / 8 / PS_PER_S))
+    return state.lanes[in_port.peer, lane].credits >= in_port.ample_credit + sent_meanwhile
 
 
 @inlined

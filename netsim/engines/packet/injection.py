@@ -1,6 +1,6 @@
 """The steps that every kind of NIC shares: making a packet, sending it, and advancing through a stream's messages."""
 
-from netsim.engines.packet.link import occupy, send_to_switch
+from netsim.engines.packet.link import count_stall, occupy, send_to_switch
 from netsim.engines.packet.state import State
 from netsim.network.schedule import message_size
 from netsim.routing.hop import NO_SWITCH
@@ -26,6 +26,7 @@ def transmit(state: State, node: int, index: int, now: int) -> int:
     packet, sender = state.packets[index], state.senders[node]
     packet.number = sender.packets_sent
     sender.packets_sent += 1
+    count_stall(state, node, now)
     tail_leaves = occupy(state, node, packet.bytes, now)
     send_to_switch(state, node, index, now)
     return tail_leaves

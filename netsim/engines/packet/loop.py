@@ -20,8 +20,9 @@ from netsim.engines.packet.state import BLOCK_BITS, State, wake
 from netsim.engines.packet.streams import count_down, message_arrives, release
 from netsim.engines.packet.switch import run_switch
 from netsim.engines.packet.threads import ARRIVAL_MAIL, PACKET_MAIL, barrier
+from netsim.engines.packet.timer_queue import earliest_of
 from netsim.engines.pools import drop_first_event, push_event
-from netsim.support.compiled import Record, inlined, kernel
+from netsim.support.compiled import Record, inlined, kernel, span
 from netsim.support.references import by_part, by_reference
 from netsim.support.units import NEVER
 
@@ -44,7 +45,9 @@ def advance(given: State, opening: np.ndarray, now: int, limit: int) -> int:
     leader, start, end = state.threads[0], NEVER, NO_WINDOW
     window = state.window if len(state.streams) else state.long_window
     if not state.thread:
-        leader.horizon = 0 if len(state.streams) else limit  # a message's report could stop the kernel at any time
+        for member in state.threads:
+            # A message's report could stop the kernel at any time.
+            member.horizon = limit if not (state.queues_at_input or len(state.streams)) else 0
     while True:
         if not state.thread:
             start = _next_due(state)
@@ -145,17 +148,14 @@ def _run_block(state: State, block: int, end: int) -> None:
 
 @inlined
 def _earliest(timers: np.ndarray, group: int) -> int:
-    earliest = NEVER
-    for index in range(1 << BLOCK_BITS):
-        earliest = min(earliest, timers[(group << BLOCK_BITS) + index])
-    return earliest
+    return earliest_of(span(timers, group << BLOCK_BITS, 1 << BLOCK_BITS))
 
 
 @inlined
 def _run_slot(state: State, slot: Record, start: int, end: int, is_cached: bool) -> int:
     """Simulate a switch and its NICs through one window, and return when they are next due."""
     first = state.routes.tables.nodes[slot.switch].first_port
-    endpoints = state.neighbours[first : first + slot.endpoints]
+    endpoints = span(state.neighbours, first, slot.endpoints)
     prefetch_arrivals(state, endpoints, end)
     for endpoint in endpoints:
         run_nic(state, endpoint, end)

@@ -1,9 +1,12 @@
-"""Prefetches the records that a block of switches is about to need, in a network too large for the processor's cache.
+"""Prefetches the records that switches are about to need. That changes no result.
 
 Handling a packet follows a chain of records: its input port, the packet, its destination, its route, its output port
-and the port at the far end. Each is a cache miss that must wait for the previous miss. Here all of a block's packets
-take each step together, so their misses overlap. Prefetching changes no result.
+and the port at the far end. Each is a cache miss that must wait for the previous miss. In a network that is too large
+for the processor's cache, all packets of a block of switches take each step together, so their misses overlap. In a
+smaller network it is enough to load all the ports of a busy switch.
 """
+
+from typing import Any
 
 from netsim.engines.packet.state import BLOCK_BITS, State
 from netsim.engines.pools import NONE
@@ -11,11 +14,45 @@ from netsim.engines.processor import prefetch, prefetch_first_line
 from netsim.routing.hop import Hop, column_of, shortest_ports, target_switch
 from netsim.routing.policies.oblivious import ecmp, minimal, spray
 from netsim.routing.route import CHOICES
-from netsim.support.compiled import CACHE_LINE, inlined
+from netsim.support.compiled import CACHE_LINE, Record, inlined
+from netsim.support.references import by_part
 
 # These routings give the same port whenever they are asked. For any other, guess the first shortest-path port.
 _MINIMAL, _ECMP, _SPRAY = map(CHOICES.index, (minimal, ecmp, spray))
 _TIMERS_IN_A_LINE = CACHE_LINE // 8
+
+
+def _prefetch_every_head(state: State, port: int) -> None:
+    for lane in range(state.lanes.shape[1]):
+        prefetch(state.packets, state.lanes[port, lane].queue.head)
+
+
+def _prefetch_first_head(state: Any, port: int) -> None:
+    """Prefetch the head of one lane that holds packets, since most of a port's many lanes are empty."""
+    if state.queues.first_lane[port] != NONE:
+        prefetch(state.packets, state.lanes[port, state.queues.first_lane[port]].queue.head)
+
+
+def _prefetch_data_and_header(state: Any, port: int) -> None:
+    prefetch(state.packets, state.lanes[port, max(state.queues.first_lane[port], 0)].queue.head)
+    prefetch(state.packets, state.transport.control[port].head)
+
+
+_prefetch_heads = by_part(_prefetch_every_head, queues=_prefetch_first_head, transport=_prefetch_data_and_header)
+
+
+@inlined
+def prefetch_switch(state: State, node: Record, has_queues: bool) -> None:
+    """Prefetch a switch's ports and those at their far ends, and the first packets of its queues if it has any."""
+    for port in range(node.first_port, node.first_port + node.ports):
+        prefetch(state.ports, port)
+    for port in range(node.first_port, node.first_port + node.ports):
+        peer = state.ports[port].peer
+        prefetch_first_line(state.ports, peer)
+        prefetch(state.arrival_at, peer)
+        prefetch(state.lanes[peer], 0)
+        if has_queues:
+            _prefetch_heads(state, port)
 
 
 @inlined

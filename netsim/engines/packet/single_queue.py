@@ -4,7 +4,7 @@ import numpy as np
 
 from netsim.engines.packet import transport_link
 from netsim.engines.packet.credits import has_credit, lane_of, next_credit_time, on_depart, upstream_has_ample_credit
-from netsim.engines.packet.link import occupy, send_to_switch
+from netsim.engines.packet.link import count_stall, occupy, send_to_switch
 from netsim.engines.packet.receiving import receive
 from netsim.engines.packet.state import State
 from netsim.engines.pools import NONE, pop, push
@@ -28,8 +28,17 @@ def _forward(state: State, index: int, now: int) -> int:
     packet = state.packets[index]
     out_port = packet.out_port
     on_depart(state, state.ports[packet.in_port], lane_of(state, packet, packet.in_vc), packet.bytes, now)
-    tail_leaves = occupy(state, out_port, packet.bytes, now)
+    count_stall(state, out_port, now)
+    tail_leaves = _send(state, index, now)
     state.loads[out_port].queued_time -= tail_leaves - now
+    return tail_leaves
+
+
+@inlined
+def _send(state: State, index: int, now: int) -> int:
+    packet = state.packets[index]
+    out_port = packet.out_port
+    tail_leaves = occupy(state, out_port, packet.bytes, now)
     packet.hops += 1
     state.status[0].packet_hops += 1
     if state.ports[out_port].neighbour == packet.dst:
@@ -45,23 +54,38 @@ forward = by_part(_forward, transport=transport_link.forward)
 # A `voq` switch: packets wait at their output.
 
 
-def queue_for_output(state: State, index: int, is_first_in_line: bool, now: int) -> int:
-    """Queue a packet that has been routed, or book its departure. Returns when its output should next be served.
+def book_departure(state: State, index: int, now: int) -> bool:
+    """Send a packet that has been routed, if the time of its departure is known already. Returns whether it is.
 
     No later arrival goes before a packet that has credit. So if no packet is queued, this one leaves as soon as the
     port has sent those that are booked, and needs no queue or timer. Queued credits must be in order of time, so a
-    later departure is booked only if its credit need not be queued.
+    departure is booked only if its credit need not be queued.
     """
     packet = state.packets[index]
-    out_port, load = packet.out_port, state.loads[packet.out_port]
+    port, load = state.ports[packet.in_port], state.loads[packet.out_port]
     departure = max(load.busy_until, now)
-    has_ample = upstream_has_ample_credit(state, state.ports[packet.in_port], packet.in_vc, departure - now)
-    may_book = has_ample & (departure < state.threads[0].horizon) | (departure == now)
-    if is_first_in_line and may_book and has_credit(state, out_port, packet.vc, packet.bytes, now):
-        forward(state, index, departure)
+    if (
+        load.queued_time == 0
+        and departure < state.status[0].horizon
+        and state.lanes[packet.out_port, packet.vc].credits >= packet.bytes
+        and upstream_has_ample_credit(state, port, packet.in_vc, departure - now)
+    ):
+        state.lanes[port.peer, packet.in_vc].credits += packet.bytes
+        _send(state, index, departure)
+        return True
+    return False
+
+
+def queue_for_output(state: State, index: int, is_first_in_line: bool, now: int) -> int:
+    """Queue a packet that has been routed. Returns when its output should next be served."""
+    packet = state.packets[index]
+    out_port, load = packet.out_port, state.loads[packet.out_port]
+    # A shortcut for speed: no later arrival could go first, so there is no need to queue.
+    if is_first_in_line and load.busy_until <= now and has_credit(state, out_port, packet.vc, packet.bytes, now):
+        forward(state, index, now)
         return NEVER
     push(state.lanes[out_port, packet.vc].queue, state.packets, index)
-    return departure
+    return max(load.busy_until, now)
 
 
 def serve_output(state: State, _node: Record, out_port: int, now: int) -> int:

@@ -23,6 +23,8 @@ from netsim.network.transport.header import TRANSPORT_PACKET
 from netsim.network.transport.memory import MEMORY
 from netsim.network.transport.rules import Rules
 from netsim.routing.hop import LOAD, Routes
+from netsim.routing.policies.oblivious import OBLIVIOUS
+from netsim.routing.route import CHOICES
 from netsim.support.compiled import Records, aligned, inlined, on_cache_lines, record_type, records
 from netsim.support.units import NEVER, PS_PER_S
 from netsim.topology.fabric import Fabric
@@ -38,7 +40,7 @@ PORT = record_type(
     wire=QUEUE,  # packets on their way in
     returning=QUEUE,  # pages of credits that are on their way back, or not yet counted
     latency="i8",
-    packet_time="i8",  # to send a full packet
+    byte_time="i8",  # to send a byte, or 0 if that is not a whole number
     input_busy_until="i8",  # in a `fifo` switch, where an input sends one packet at a time
     peer="i4",  # the port at the far end
     neighbour="i4",  # the node at the far end
@@ -55,7 +57,7 @@ PORT = record_type(
     busy_time="i8",
     stalled_time="i8",  # idle while a packet waited
     hop_latency="i8",  # of the link and of the switch at its far end
-    bytes_per_ps="f8",
+    packet_time="i8",  # to send a full packet
     ample_credit="f8",  # bytes with which the port at the far end cannot run short before a new credit would reach it
 )
 MAIL = record_type(time="i8", content="i8", port="i4", thread="i2", kind="i2")  # see `threads.post_mail`
@@ -161,6 +163,7 @@ class State(NamedTuple):
     traffic: Traffic
     meter: Meter
     queues_at_input: bool
+    routes_ahead: bool  # a packet may be routed before it arrives
     window: int  # the shortest link latency: no node can affect another sooner
     long_window: int  # the shortest latency between two switches
     packet_size: int
@@ -280,6 +283,12 @@ def _transport(model: Model) -> Transport | None:
     )
 
 
+def byte_times(fabric: Fabric) -> np.ndarray:
+    """Return each port's `byte_time`."""
+    time, remainder = np.divmod(8 * PS_PER_S, fabric.bandwidth)
+    return np.where(remainder, 0, time)
+
+
 def _ample_credit(model: Model, long_window: int, is_local: np.ndarray) -> np.ndarray:
     """Return each port's `ample_credit`. None is ample if the far end has another thread, or if rates may change."""
     fabric = model.fabric
@@ -287,6 +296,13 @@ def _ample_credit(model: Model, long_window: int, is_local: np.ndarray) -> np.nd
     # The far end may have been simulated only up to a window ago.
     time = fabric.latency + np.minimum(fabric.latency, long_window)
     return np.where(is_local & (not model.changes), largest + 1 + time * (fabric.bandwidth / 8 / PS_PER_S), np.inf)
+
+
+def _may_route_ahead(model: Model) -> bool:
+    """Tell whether a packet's output and its time at a switch are the same whenever it is routed."""
+    fabric = model.fabric
+    has_one_rate = (fabric.bandwidth == fabric.bandwidth[fabric.first_port[fabric.node]]).all()
+    return bool(has_one_rate) and CHOICES[model.routes.policy] in OBLIVIOUS
 
 
 def new_state(model: Model, meter: Meter, log: bool) -> State:
@@ -308,7 +324,7 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
         PORT,
         neighbours_slot=slot[fabric.neighbour],
         neighbours_thread=np.where(is_local, SAME_THREAD, owner[fabric.neighbour]),
-        bytes_per_ps=fabric.bandwidth / 8 / PS_PER_S,
+        byte_time=byte_times(fabric),
         ample_credit=_ample_credit(model, long_window, is_local),
         bandwidth=fabric.bandwidth,
         packet_time=model.packet_time,
@@ -334,6 +350,7 @@ def new_state(model: Model, meter: Meter, log: bool) -> State:
         traffic=silence(fabric.endpoints),
         meter=meter,
         queues_at_input=queues_at_input,
+        routes_ahead=_may_route_ahead(model),
         window=int(fabric.latency.min(initial=_LONGEST_WINDOW)),
         long_window=long_window,
         packet_size=model.spec.packet_size,

@@ -4,49 +4,44 @@ Each port has two timers: its next arrival, and its next attempt to send. The ti
 into a short sorted queue. At any one instant, arrivals come before sends, and lower ports before higher ports.
 """
 
-from typing import Any
-
 from netsim.engines.packet import single_queue, transport_switch
 from netsim.engines.packet.link import time_for
 from netsim.engines.packet.multi_queue import switch as multi_queue
+from netsim.engines.packet.prefetching import prefetch_switch
 from netsim.engines.packet.single_queue import take_first
 from netsim.engines.packet.state import State
-from netsim.engines.packet.timer_queue import IS_SEND, TIME_SHIFT, insert, insert_from_back, list_due, remove
+from netsim.engines.packet.timer_queue import (
+    IS_SEND,
+    TIME_SHIFT,
+    earliest_of,
+    insert,
+    insert_from_back,
+    list_due,
+    remove,
+)
 from netsim.engines.pools import NONE
-from netsim.engines.processor import prefetch, prefetch_first_line
+from netsim.engines.processor import prefetch
 from netsim.routing.hop import Hop
 from netsim.routing.route import route
-from netsim.support.compiled import Record, inlined
+from netsim.support.compiled import Record, inlined, span
 from netsim.support.references import by_part
 from netsim.support.units import NEVER
 
 _BUSY = 4  # a switch is busy if it has more than one timer due for this many ports
 
 
-def _prefetch_every_head(state: State, port: int) -> None:
-    for lane in range(state.lanes.shape[1]):
-        prefetch(state.packets, state.lanes[port, lane].queue.head)
-
-
-def _prefetch_first_head(state: Any, port: int) -> None:
-    """Prefetch the head of one lane that holds packets, since most of a port's many lanes are empty."""
-    if state.queues.first_lane[port] != NONE:
-        prefetch(state.packets, state.lanes[port, state.queues.first_lane[port]].queue.head)
-
-
-def _prefetch_data_and_header(state: Any, port: int) -> None:
-    prefetch(state.packets, state.lanes[port, max(state.queues.first_lane[port], 0)].queue.head)
-    prefetch(state.packets, state.transport.control[port].head)
+def _cannot_book(_state: State, _index: int, _now: int) -> bool:
+    return False
 
 
 # The buffer that fits the run is chosen when the kernels are compiled.
+book_departure = by_part(single_queue.book_departure, queues=_cannot_book)
 queue_at_input = by_part(single_queue.queue_at_input, queues=multi_queue.queue_at_input)
 serve_inputs = by_part(single_queue.serve_inputs, queues=multi_queue.serve_inputs)
 queue_for_output = by_part(single_queue.queue_for_output, queues=multi_queue.queue_for_output)
 serve_output = by_part(
     single_queue.serve_output, queues=multi_queue.serve_output, transport=transport_switch.serve_output
 )
-prefetch_heads = by_part(_prefetch_every_head, queues=_prefetch_first_head, transport=_prefetch_data_and_header)
 
 
 @inlined
@@ -54,13 +49,16 @@ def run_switch(state: State, switch: int, start: int, end: int, is_cached: bool)
     """Handle a switch's arrivals and sends that are due before `end`. Returns when the switch is next due."""
     node, ring, status = state.routes.tables.nodes[switch], state.timer_queue, state.status[0]
     ports = node.first_port
-    arrival_at, send_at = state.arrival_at[ports : ports + node.ports], state.send_at[ports : ports + node.ports]
+    arrival_at, send_at = span(state.arrival_at, ports, node.ports), span(state.send_at, ports, node.ports)
     first, arrivals = 0, list_due(ring, arrival_at, 0, start, end, 0)
-    last = list_due(ring, send_at, IS_SEND, start, end, arrivals)
-    for entry in ring[:arrivals]:
+    last = list_due(ring, send_at, IS_SEND, start, end, arrivals) if earliest_of(send_at) < end else arrivals
+    for entry in span(ring, 0, arrivals):
         prefetch(state.packets, state.ports[ports + (entry & IS_SEND - 1)].wire.head)
     if not (is_cached or len(state.due_ports)) and last * _BUSY > node.ports:
-        _prefetch_ports(state, node)
+        prefetch_switch(state, node, last > arrivals)
+    if state.routes_ahead and not is_cached:
+        for entry in span(ring, 0, arrivals):
+            route_ahead(state, switch, state.ports[ports + (entry & IS_SEND - 1)])
     for unsorted in range(1, last):
         insert_from_back(ring, 0, unsorted, ring[unsorted])
 
@@ -86,18 +84,21 @@ def run_switch(state: State, switch: int, start: int, end: int, is_cached: bool)
                 first, last = insert(ring, first, last, due - start << TIME_SHIFT | IS_SEND | timer)
             send_at[timer] = due
 
-    earliest = NEVER
-    for local in range(node.ports):
-        earliest = min(earliest, arrival_at[local], send_at[local])
-    return earliest
+    return min(earliest_of(arrival_at), earliest_of(send_at))
 
 
-@inlined
-def _prefetch_ports(state: State, node: Record) -> None:
-    """Prefetch a busy switch's records, since cache misses cost far less together than one after another."""
-    for port in range(node.first_port, node.first_port + node.ports):
-        prefetch_first_line(state.ports, state.ports[port].peer)
-        prefetch_heads(state, port)
+def _route_ahead(state: State, switch: int, port: Record) -> None:
+    """Route the first packet on a wire before its turn, so that the cache misses of a window's packets overlap."""
+    packet = state.packets[port.wire.head]
+    if packet.out_port == NONE:
+        packet.out_port = max(route(Hop(state.routes, state.loads, switch, packet, 0), port.in_stage), NONE)
+
+
+def _wait_for_turn(_state: State, _switch: int, _port: Record) -> None:
+    """Do nothing, since routing ahead gains the larger forms of a switch nothing."""
+
+
+route_ahead = by_part(_route_ahead, queues=_wait_for_turn)
 
 
 def _arrive_on_credits(state: State, switch: int, in_port: int, now: int) -> tuple[int, int]:
@@ -111,13 +112,17 @@ def _arrive_on_credits(state: State, switch: int, in_port: int, now: int) -> tup
             status.failure, status.failed_switch, status.free_capacity = packet.out_port, switch, 0
             return in_port, NEVER
         # Cut-through to a faster link must wait, or the packet's tail would leave before it has arrived.
-        lag = time_for(state, port, packet.bytes) - time_for(state, state.ports[packet.out_port], packet.bytes)
-        if lag > 0:
-            state.arrival_at[in_port] = now + lag
-            return in_port, NEVER
+        out = state.ports[packet.out_port]
+        if out.bandwidth > port.bandwidth:
+            lag = time_for(state, port, packet.bytes) - time_for(state, out, packet.bytes)
+            if lag > 0:
+                state.arrival_at[in_port] = now + lag
+                return in_port, NEVER
 
     index = take_first(state, port.wire)
     state.arrival_at[in_port], packet.time = packet.time, now
+    if book_departure(state, index, now):
+        return in_port, NEVER
     out_port = packet.out_port
     out, load = state.ports[out_port], state.loads[out_port]
     is_first_in_line = load.queued_time == 0

@@ -8,6 +8,7 @@ once or one packet time later, so an entry is inserted from whichever end is nea
 import numpy as np
 
 from netsim.support.compiled import inlined
+from netsim.support.units import NEVER
 
 TIME_SHIFT = 21
 IS_SEND = 1 << 20
@@ -16,6 +17,15 @@ IS_SEND = 1 << 20
 def new_timer_queue(radix: int) -> np.ndarray:
     """Return an empty ring, large enough for both timers of every port."""
     return np.zeros(1 << (2 * radix + 1).bit_length(), np.int64)
+
+
+@inlined
+def earliest_of(timers: np.ndarray) -> int:
+    """Return the earliest of some timers."""
+    earliest = NEVER
+    for index in range(len(timers)):
+        earliest = min(earliest, timers[index])
+    return earliest
 
 
 @inlined

@@ -8,6 +8,7 @@ import numpy as np
 
 from netsim.engines.driver import Launched, Steering
 from netsim.engines.packet.engine import PacketEngine
+from netsim.engines.packet.state import byte_times
 from netsim.engines.packet.transport_nic import GAVE_UP, move_connections
 from netsim.engines.pools import NONE, Blocks, enlarged
 from netsim.network.engine import Setup
@@ -114,7 +115,7 @@ class TransportEngine(PacketEngine):
         super().apply(fabric, routes)
         self.model.transport.update(self._transport.switching, fabric, routes is not self._routes)
         state, self._routes = self.state, routes
-        state.ports["bandwidth"] = fabric.bandwidth
+        state.ports["bandwidth"], state.ports["byte_time"] = fabric.bandwidth, byte_times(fabric)
         state.ports["packet_time"] = packet_times(self.model.spec.wire_size, fabric)
         state.ports["in_stage"] = routes.tables.links["stage"][fabric.peer]
         self.state = state._replace(routes=routes._replace(users_function=state.routes.users_function))

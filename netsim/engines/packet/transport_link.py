@@ -7,7 +7,7 @@ message's arrival is thus known a window ahead. The reply waits on the wire unti
 from typing import Any
 
 from netsim.engines.packet.credits import RESUME, lane_of, on_depart, on_send, send_frame
-from netsim.engines.packet.link import occupy, propagate
+from netsim.engines.packet.link import count_stall, occupy, propagate
 from netsim.engines.packet.receiving import free_packet, log_delivery, schedule_arrival
 from netsim.engines.packet.state import wake
 from netsim.engines.pools import push
@@ -51,6 +51,7 @@ def forward(state: State, index: int, now: int) -> int:
 def send(state: State, out_port: int, index: int, now: int) -> int:
     """Put a packet on a link, which may lose it. Returns when its tail leaves."""
     packet, port, own = state.packets[index], state.ports[out_port], state.transport.switching.ports[out_port]
+    count_stall(state, out_port, now)
     tail_leaves = occupy(state, out_port, packet.bytes, now)
     packet.duration = tail_leaves - now
     if is_lost(state.transport.switching, out_port, packet, now):

@@ -42,7 +42,7 @@ def written_settings(spec: BaseModel, dotted_keys: list[str]) -> Written:
     written: Written = {}
     for dotted_key in dotted_keys:
         for path, as_written, section, key in _steps_to(spec, dotted_key):
-            if _is_filled_in(section, key):
+            if path not in written and _is_filled_in(section, key):
                 break
             written[path] = as_written
     return written

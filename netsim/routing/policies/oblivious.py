@@ -1,6 +1,6 @@
 """Oblivious routing policies, whose choice of port does not depend on any queue."""
 
-from netsim.routing.draws import DIMENSION, FLOW_PATH, INTERMEDIATE, draw
+from netsim.routing.draws import DIMENSION, FLOW_PATH, INTERMEDIATE, below, draw
 from netsim.routing.hop import (
     NO_SWITCH,
     Hop,
@@ -42,7 +42,7 @@ def ecmp(hop: Hop) -> int:
     ports = shortest_ports(hop, target_switch(hop))
     if len(ports) == 1:
         return ports[0]
-    return ports[draw(seed, FLOW_PATH, packet.src, _flow_of(packet), hop.switch) % len(ports)]
+    return ports[below(draw(seed, FLOW_PATH, packet.src, _flow_of(packet), hop.switch), len(ports))]
 
 
 @inlined
@@ -84,3 +84,6 @@ def valiant_groups(hop: Hop) -> int:
         packet.via = NO_SWITCH
     ports = shortest_ports(hop, next_stop(hop))
     return ports[random_below(hop, len(ports))]
+
+
+OBLIVIOUS = (minimal, ecmp, spray, valiant, valiant_groups)

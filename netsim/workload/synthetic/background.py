@@ -9,7 +9,7 @@ import simpy
 from pydantic import Field
 
 from netsim.network import Network
-from netsim.network.sources import Traffic, destination
+from netsim.network.sources import Traffic, destination, prepare_draws
 from netsim.support.settings import Size, Time, used_only
 from netsim.support.units import NEVER, PS_PER_S, SIZE, seconds
 from netsim.topology.spec import TopologySpec
@@ -45,6 +45,7 @@ class Background:
     def run(self, on_message: Callable[[], None]) -> Generator[simpy.Event, Any, None]:
         """Send from `start` to `stop`, as a SimPy process, and call `on_message` after each message."""
         env = self.network.env
+        prepare_draws(self.traffic)
         yield env.timeout(self.start)
         for src in self.senders:
             env.process(self._keep_sending(src, on_message))
