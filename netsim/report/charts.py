@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from netsim.experiment.results.summary import INTERVAL
 from netsim.experiment.spec.plots import WIDTHS, PlotSettings
 from netsim.report.finding import fits_memory
 from netsim.report.labels import label_log_scale, legend_below, thin_ticks, wrapped
@@ -16,7 +15,7 @@ from netsim.report.style import COLOURS, Look, StyledFigure
 from netsim.report.wording import DOES_NOT_FIT, axis_title, best_unit, printable, setting_in_words
 from netsim.support.arithmetic import ceil_div
 from netsim.support.errors import InputError
-from netsim.support.metrics import Metric, describe
+from netsim.support.metrics import INTERVAL, Metric, describe
 
 MAX_SERIES = 40
 _MOST_RATIO_ON_ONE_SCALE = 10  # between panels; beyond it, the lower one would look empty

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from netsim.experiment.results.summary import INTERVAL
 from netsim.experiment.spec.plots import WIDTHS
 from netsim.experiment.studies.design.options import on_pareto_front
 from netsim.report.finding import Comparison
@@ -14,7 +13,7 @@ from netsim.report.labels import label_points, legend_below, thin_ticks, wrapped
 from netsim.report.marks import height_of_rows, name_rows
 from netsim.report.style import MARKERS, look
 from netsim.report.wording import axis_title, best_unit, printable, title
-from netsim.support.metrics import describe
+from netsim.support.metrics import INTERVAL, describe
 
 _MOST_ROWS, _MOST_ALL_NAMED = 60, 12
 _TIME_PARTS = ["compute_s", "pipeline_bubble_s", "exposed_communication_s", "stall_s"]

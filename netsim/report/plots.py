@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from netsim.experiment.results.results import Results
-from netsim.experiment.results.summary import INTERVAL
 from netsim.experiment.spec.plots import PLOT_FORMATS, PlotSettings, plots_in
 from netsim.report.charts import Chart, draw
 from netsim.report.marks import LOADS, is_numeric
@@ -23,7 +22,7 @@ from netsim.report.series import PLOTS, series_figures
 from netsim.report.style import save, styled
 from netsim.report.wording import title
 from netsim.support.errors import InputError, suggest
-from netsim.support.metrics import describe, standard_plots
+from netsim.support.metrics import INTERVAL, describe, standard_plots
 from netsim.support.outputs import Signature, remove_if_signed
 from netsim.support.settings import parse
 
@@ -172,6 +171,9 @@ def _summary(results: Results, x: str | None, by: str | None, split: str | None)
         names = summary[key].map(lambda path: Path(path).name, "ignore")
         if names.nunique() == summary[key].nunique():  # their folders would only crowd the labels
             summary[key] = names
+    if "saturation_load" in summary and "workload.load" in summary:  # a load that was found joins those that were given
+        found = summary["saturation_load"].dropna()
+        summary.loc[found.index, "workload.load"] = found.map("{:.4g}".format)
     if x and x_is_metric:
         summary[x] = summary[x].map(lambda value: f"{value:.4g}" if isinstance(value, float) else str(value), "ignore")
     return summary

@@ -13,10 +13,10 @@ from rich.text import Text
 
 from netsim.experiment.results.measures import LINK_LATENCY
 from netsim.experiment.results.results import Results, label
-from netsim.experiment.results.summary import INTERVAL, Record, is_missing
+from netsim.experiment.results.summary import Record, is_missing
 from netsim.experiment.spec.sweep import DEFAULT_CASE
 from netsim.report.wording import DOES_NOT_FIT, printable, quantity, title
-from netsim.support.metrics import describe
+from netsim.support.metrics import INTERVAL, describe
 from netsim.support.units import SIZE
 from netsim.topology.fabric import BESIDE_THE_NETWORK
 

@@ -7,6 +7,7 @@ from typing import Literal
 Better = Literal["lower", "higher"]
 Unit = Literal["", "s", "B", "B/s", "/s", "USD", "W"]
 _SUBJECT = "{}"
+INTERVAL = "_ci95"  # after a metric's name: the half-width of its 95% confidence interval
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ def find(name: str) -> Metric | None:
     """Return the declaration of a metric, or that of its family with the subject filled in."""
     if name in _METRICS:
         return _METRICS[name]
+    if name.endswith(INTERVAL) and (measured := find(name.removesuffix(INTERVAL))):
+        return Metric(name, measured.unit, f"{measured.title}, 95% interval")
     ending = max((ending for ending in _FAMILIES if name[1:].endswith(ending)), key=len, default=None)
     if ending is None:
         return None

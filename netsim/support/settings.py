@@ -135,7 +135,8 @@ def taking(function: Callable[..., Any], **forms: Any) -> BeforeValidator:
     """Return a validator, and note the forms that it takes.
 
     Those are some `names`, which may be `or_a_function`; some `kinds`; the entries of the catalogue's `section`; the
-    bare value of the one key that it is `short_for`; or a mapping's keys, which may come alone, `or_a_list`.
+    bare value of the one key that it is `short_for`; a mapping's keys, which may come alone, `or_a_list`; or a
+    `share_or` one name.
     """
     WRITTEN_AS[function] = forms
     return BeforeValidator(function)

@@ -122,6 +122,7 @@ declare(
 
 # Synthetic traffic and flows
 declare(
+    Metric("saturation_load", "", "saturation load", "higher", in_summary=True, plot="saturation-load"),
     Metric("offered_load", "", "offered load"),
     Metric("accepted_load", "", "accepted load", "higher", in_summary=True, plot="throughput"),
     Metric("saturated", "", "saturated"),

@@ -9,6 +9,7 @@ import simpy
 from netsim.experiment.execution import settling
 from netsim.experiment.execution.layouts import with_fastest_layouts
 from netsim.experiment.execution.pace import FellBehind, Pace
+from netsim.experiment.execution.saturation_search import at_saturation, seeks_saturation
 from netsim.experiment.results.measures import MEASURES
 from netsim.experiment.results.run import RunResult
 from netsim.experiment.results.series import series_tables
@@ -59,8 +60,9 @@ def check_network(spec: RunSpec) -> None:
 
 def simulate(spec: RunSpec, on_progress: Callable[[float], None] = lambda _: None) -> RunResult:
     """Do one run. Whatever goes wrong is this run's failure, and not the sweep's."""
+    search = at_saturation if seeks_saturation(spec) else with_fastest_layouts
     try:
-        return with_fastest_layouts(spec, lambda each: _simulate_until_settled(each, on_progress))
+        return search(spec, lambda each: _simulate_until_settled(each, on_progress))
     except FellBehind as error:
         return RunResult(spec.resolved(), failure(spec, "").metrics | {"status": "stopped"}, warnings=[str(error)])
     except (RunError, InputError) as error:
@@ -81,7 +83,9 @@ def _simulate_until_settled(given: RunSpec, on_progress: Callable[[float], None]
     result: RunResult | None = None
     while True:
         try:
-            result, requests = _simulate(spec, on_progress)
+            shorter, (result, requests) = result, _simulate(spec, on_progress)
+            if shorter and not shorter.error:  # a setting may have had its effect by deciding the length
+                result.unused = {key: why for key, why in result.unused.items() if key in shorter.unused}
         except TooShort as error:
             result, requests = failure(given, str(error)), [error.longer]
         except (RunError, MemoryError) as error:

@@ -8,9 +8,8 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from netsim.support.metrics import describe
+from netsim.support.metrics import INTERVAL, describe
 
-INTERVAL = "_ci95"
 Record = dict[str, Any]
 
 
@@ -20,8 +19,11 @@ def is_missing(value: Any) -> bool:
 
 
 def summarise(records: list[Record], keys: list[str], awaits_rerun: list[bool]) -> list[Record]:
-    """Return a record for each value of the `keys`, with the means over the runs that have that value."""
-    others = [name for name in records[0] if name not in (*keys, "status")]
+    """Return a record for each value of the `keys`, with the means over the runs that have that value.
+
+    An interval is that over the seeds. With one seed, it is the run's own, if the run measured one.
+    """
+    others = [name for name in records[0] if name not in (*keys, "status") and not name.endswith(INTERVAL)]
     numbers = [name for name in others if _is_numeric(name, records)]
     texts = [name for name in others if name not in numbers]
     points: dict[tuple, list[tuple[Record, bool]]] = defaultdict(list)
@@ -39,7 +41,7 @@ def summarise(records: list[Record], keys: list[str], awaits_rerun: list[bool]) 
         for name in texts:
             known = [seed[name] for seed in seeds if not is_missing(seed[name])]
             point[name] = None if not known else any(known) if name == "saturated" else known[0]
-        figures = {name: _mean_and_interval([seed[name] for seed in finished]) for name in numbers}
+        figures = {name: _mean_and_interval(name, finished) for name in numbers}
         point |= {name: mean for name, (mean, _) in figures.items()}
         summary.append(point | {name + INTERVAL: interval for name, (_, interval) in figures.items()})
     return summary
@@ -50,14 +52,15 @@ def _is_numeric(name: str, records: list[Record]) -> bool:
     return not types & {bool, str, list, dict} if types else bool(describe(name).unit)
 
 
-def _mean_and_interval(values: list[Any]) -> tuple[float, float]:
-    """Return the mean and the half-width of its 95% confidence interval. Both are NaN if any value is missing."""
-    count = len(values)
+def _mean_and_interval(name: str, seeds: list[Record]) -> tuple[float, float]:
+    """Return a metric's mean and the half-width of its 95% confidence interval. Both are NaN if a seed lacks it."""
+    values, count = [seed[name] for seed in seeds], len(seeds)
     if not count or any(map(is_missing, values)):
         return math.nan, math.nan
     mean = math.fsum(values) / count
     if count == 1:
-        return mean, math.nan
+        own = seeds[0].get(name + INTERVAL)
+        return mean, math.nan if own is None else own
     deviation = math.dist(values, [mean] * count) / math.sqrt(count - 1) if min(values) < max(values) else 0.0
     return mean, _students_t(count - 1) * deviation / math.sqrt(count)
 

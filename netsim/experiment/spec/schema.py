@@ -123,6 +123,9 @@ class _Writer:
         origin, arguments = get_origin(annotation), get_args(annotation)
         if origin is Annotated:
             return self.of(arguments[0], [*arguments[1:], *metadata])
+        if name := _written_as(metadata).get("share_or"):
+            written = {"type": "string", "pattern": r"^\s*[\d.]"}
+            return {"anyOf": [{"type": "number", "exclusiveMinimum": 0, "maximum": 1}, {"const": name}, written]}
         if origin in (Union, UnionType):
             return {"anyOf": [self.of(each, metadata) for each in arguments if each is not type(None)]}
         metadata = [part for each in metadata for part in (each.metadata if isinstance(each, FieldInfo) else [each])]

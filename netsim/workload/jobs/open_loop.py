@@ -14,8 +14,10 @@ from netsim.support.units import MAX_TIME, NEVER, PAST_MAX_TIME, seconds
 from netsim.workload.base import LONGER, Lengths, Outcome, TooShort, Workload
 from netsim.workload.delivery import account_metrics
 from netsim.workload.jobs.run import PlacedJob, named_metrics, of_job
-from netsim.workload.synthetic.open_loop import DRAIN_CHECKS, FIRST_DURATION, FIRST_WARMUP, OpenLoop, datagram_warnings
+from netsim.workload.synthetic.open_loop import DRAIN_CHECKS, OpenLoop, datagram_warnings
 from netsim.workload.synthetic.saturation import (
+    FIRST_DURATION,
+    FIRST_WARMUP,
     Observed,
     Verdict,
     Window,
@@ -87,7 +89,7 @@ class OpenLoopJobs(Workload):
         total = 0.0
         for placed, load, _, _ in self.jobs:
             sending = seconds(max(min(placed.stop, self._end_of_load) - placed.start, 0))
-            total += np.count_nonzero(load.traffic.sources["count"]) * load.spec.load * load.bandwidth / 8 * sending
+            total += load.bytes_per_s * sending
         return total
 
     def progress(self, network: Network) -> float:
@@ -102,7 +104,7 @@ class OpenLoopJobs(Workload):
         ]
         if not all(offered):
             job = self.jobs[index := offered.index(0)]
-            enough = {"duration": duration_for_some_packets(_packet_times(network, job), job.load.spec.load)}
+            enough = {"duration": duration_for_some_packets(_packet_times(network, job), job.load.spec.offered_load)}
             raise TooShort(
                 f"job '{job.placed.name}' creates no packet while it is measured; raise its duration or load",
                 self._keyed(index, enough),
@@ -197,9 +199,9 @@ class OpenLoopJobs(Workload):
         figures["throughput_bytes_per_s"] = accepted * network.settings.packet_size / seconds(duration)
         kept = 0 if network.port_use()["drops"].any() else injected  # what is dropped fills no buffer
         slots = _packet_times(network, job)
-        seen = Observed(
-            job.load.spec.load, slots, trends, offered, kept, accepted, has_drained, figures["latency_mean_s"]
-        )
+        spec, latency = job.load.spec, figures["latency_mean_s"]
+        precision = spec.precision_for(spec.duration or self.shared.duration)
+        seen = Observed(spec.offered_load, slots, trends, offered, kept, accepted, has_drained, latency, precision)
         times = [time for other in self.jobs for time in (other.placed.start, other.placed.stop)]
         changes = [time - job.placed.start for time in times + network.fault_timeline.times("links", "switches")]
         verdict = judge(network, window, seen, changes, "its `warmup`")
@@ -208,6 +210,7 @@ class OpenLoopJobs(Workload):
         else:
             verdict.warnings.extend(_unsent_warnings(job, offered, offered - int(accounts["injected"].sum())))
         accepted_load = accepted / float((duration / slots).sum())
+        figures |= verdict.errors.intervals(figures["latency_mean_s"], accepted_load)
         return {"accepted_load": accepted_load, "saturated": verdict.saturated, **figures}, verdict
 
 

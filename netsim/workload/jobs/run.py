@@ -170,7 +170,7 @@ class Jobs(Workload):
         for job in self.jobs:
             if isinstance(job.spec, BackgroundSpec):
                 sending = seconds(max(min(job.stop, self._rough_end) - job.start, 0))
-                size = len(job.shared.places) * job.spec.load * self.bandwidth / 8 * sending
+                size = len(job.shared.places) * job.spec.offered_load * self.bandwidth / 8 * sending
                 yield size, size / job.spec.message_size
 
     @property

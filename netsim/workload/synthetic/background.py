@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import numpy as np
 import simpy
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from netsim.network import Network
 from netsim.network.sources import Traffic, destination, prepare_draws
+from netsim.support.errors import BadValue
 from netsim.support.settings import Size, Time, used_only
 from netsim.support.units import NEVER, PS_PER_S, SIZE, seconds
 from netsim.topology.spec import TopologySpec
@@ -92,6 +93,13 @@ class BackgroundSpec(SyntheticSpec):
 
     message_size: Annotated[Size, Field(gt=0)] = used_only(SIZE.parse("4MiB"), "beside jobs that are not synthetic")
     stop: Time | None = None
+
+    @field_validator("load")
+    @classmethod
+    def _is_given(cls, load: float | str) -> float:
+        if isinstance(load, str):
+            raise BadValue(f"`{load}` is found only for a lone synthetic workload, and not for a job; give a number")
+        return load
 
     def needs_accounts(self) -> bool:
         return True

@@ -1,6 +1,7 @@
 """Open-loop traffic at a fixed load: warm up, measure, drain."""
 
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -13,29 +14,45 @@ from netsim.network.meter import LINK_USE
 from netsim.network.sources import ARRIVALS, Traffic, created_before
 from netsim.network.transport.rules import NO_RELIABILITY
 from netsim.support.compiled import records
-from netsim.support.settings import KeyProblem, Settings, Time, one_of, used_only
+from netsim.support.errors import BadValue
+from netsim.support.settings import KeyProblem, Settings, Share, Time, letters, one_of, parse_share, taking, used_only
 from netsim.support.units import MAX_TIME, TIME, seconds
+from netsim.support.watch import peek
 from netsim.workload.base import Outcome, TooShort, Workload
 from netsim.workload.delivery import delivery_metrics, latency_metrics
 from netsim.workload.synthetic.saturation import (
+    FIRST_DURATION,
+    FIRST_WARMUP,
     Observed,
     Window,
     duration_for_some_packets,
     falls_short,
     judge,
+    shortened,
 )
 
 DRAIN_CHECKS = 32
-FIRST_WARMUP, FIRST_DURATION = TIME.parse("20us"), TIME.parse("100us")  # unless the user gives others
-
-
+SATURATION = "saturation"  # as a load
 _WHEN_MEASURED = "where all traffic is synthetic; beside other jobs it is background traffic, sent as messages"
+
+
+def _load_or_saturation(given: Any) -> float | str:
+    if isinstance(given, str) and letters(given) == SATURATION:
+        return SATURATION
+    with suppress(TypeError, ValueError):
+        if 0 < (load := float(parse_share(given))) <= 1:
+            return load
+    remedy = "; to try several values, put the key under `sweep`" if isinstance(given, list) else ""
+    raise BadValue(f"expected a number above 0 and at most 1, or `{SATURATION}`, not {given!r:.80}{remedy}")
 
 
 class Timing(Settings):
     """These are the settings of a synthetic workload that decide when packets are created and measured."""
 
-    load: Annotated[float, Field(gt=0, le=1)] = 0.5
+    load: Annotated[float | str, taking(_load_or_saturation, share_or=SATURATION)] = 0.5
+    precision: Annotated[Share, Field(ge=0.002, le=0.5)] = used_only(
+        0.02, "by open-loop traffic that has no `duration`"
+    )
     warmup: Time | None = used_only(None, _WHEN_MEASURED)
     duration: Annotated[Time, Field(gt=0)] | None = used_only(None, _WHEN_MEASURED)
     drain: Time | None = used_only(None, _WHEN_MEASURED)
@@ -46,6 +63,15 @@ class Timing(Settings):
         if (self.warmup or 0) + 2 * (self.duration or 0) + (self.drain or 0) > MAX_TIME:
             raise KeyProblem("duration", f"the run must end within the limit of {TIME.format(MAX_TIME)}")
         return self
+
+    @property
+    def offered_load(self) -> float:
+        """The load, or the first load of a search for saturation."""
+        return 1.0 if isinstance(self.load, str) else self.load
+
+    def precision_for(self, duration: int | None) -> float:
+        """Return the precision, which has an effect only if no duration is given."""
+        return peek(self, "precision") if duration else self.precision
 
 
 @dataclass
@@ -58,22 +84,31 @@ class OpenLoop(Workload):
     group_size: int
     bandwidth: int
     notes: list[str]
+    first_duration: int = FIRST_DURATION
+
+    @property
+    def bytes_per_s(self) -> float:
+        """The rate that all senders offer together."""
+        return int(np.count_nonzero(self.traffic.sources["count"])) * self.spec.offered_load * self.bandwidth / 8
 
     @property
     def rough_bytes(self) -> float:
-        senders = np.count_nonzero(self.traffic.sources["count"])
-        return float(senders) * self.spec.load * self.bandwidth / 8 * seconds(self.window[1])
+        return self.bytes_per_s * seconds(self.window[1])
 
     @property
     def window(self) -> tuple[int, int]:
         warmup = FIRST_WARMUP if self.spec.warmup is None else self.spec.warmup
-        return warmup, warmup + (self.spec.duration or FIRST_DURATION)
+        return warmup, warmup + (self.spec.duration or self.first_duration)
 
     def progress(self, network: Network) -> float:
         return min(network.env.now / self.window[1], 1)
 
     def run(self, network: Network) -> Generator[simpy.Event, Any, Outcome]:
-        spec, env, meter = self.spec, network.env, network.meter
+        spec, env, meter, load = self.spec, network.env, network.meter, self.spec.offered_load
+        slots = network.model.packet_time[np.flatnonzero(self.traffic.sources["count"])]
+        faults = network.fault_timeline.times("links", "switches")
+        if not (any(faults) or network.keeps_accounts):  # a fault or a time series is planned for the usual window
+            self.first_duration = shortened(FIRST_DURATION, slots, load)
         warmup, duration, flight = self.window[0], self.window[1] - self.window[0], network.model.longest_flight
         window = Window(warmup, duration, max(duration, 10 * flight) if spec.drain is None else spec.drain)
         start, end = network.now + warmup, network.now + warmup + duration
@@ -82,7 +117,6 @@ class OpenLoop(Workload):
         self.traffic.offers[["arrivals", "account"]] = ARRIVALS.index(spec.arrivals), network.account
         self.traffic = network.offer(self.traffic)
 
-        slots = self.traffic.sources["slot"][self.traffic.sources["count"] > 0]
         yield env.timeout(warmup)
         use_before, created_in_warmup = network.port_use(), created_before(self.traffic, start)
         yield env.timeout(duration)
@@ -91,7 +125,7 @@ class OpenLoop(Workload):
         if not offered:
             raise TooShort(
                 f"no packet was created within {TIME.format(duration)}; raise workload.duration or load",
-                {"duration": duration_for_some_packets(slots, spec.load)},
+                {"duration": duration_for_some_packets(slots, load)},
             )
 
         has_drained = False
@@ -102,19 +136,21 @@ class OpenLoop(Workload):
         )
         injected = int(use["bytes"][: network.endpoints].sum()) // network.settings.wire_size - int(use["drops"].sum())
         latency = latency_metrics(meter)["latency_mean_s"]
-        seen = Observed(spec.load, slots, meter.tallies, offered, injected, accepted, has_drained, latency)
-        faults = network.fault_timeline.times("links", "switches")
-        saturated, warnings, longer = judge(network, window, seen, faults, "workload.warmup")
+        precision = spec.precision_for(spec.duration)
+        seen = Observed(load, slots, meter.tallies, offered, injected, accepted, has_drained, latency, precision)
+        saturated, warnings, longer, errors = judge(network, window, seen, faults, "workload.warmup")
         if saturated:
             meter.histogram[:] = 0
 
+        accepted_load = accepted / float((duration / slots).sum())
         metrics = {
-            "offered_load": spec.load,
-            "accepted_load": accepted / float((duration / slots).sum()),
+            "offered_load": load,
+            "accepted_load": accepted_load,
             "saturated": saturated,
             "hops_mean": int(meter.tallies["accepted_hops"].sum()) / accepted if accepted else None,
             "group_size": self.group_size,
             **delivery_metrics(meter, duration),
+            **errors.intervals(None if saturated else latency, accepted_load),
         }
         warnings = self.notes + warnings + datagram_warnings(network)
         outcome = Outcome(metrics, use, duration, warnings, lengths=window._asdict(), longer=longer)

@@ -7,15 +7,17 @@ import numpy as np
 
 from netsim.network import Network
 from netsim.support.compiled import Records
-from netsim.support.units import picoseconds, seconds
+from netsim.support.units import TIME, picoseconds, seconds
 from netsim.workload.base import LONGER, Lengths
+from netsim.workload.synthetic.precision import Errors, errors_of
 
+FIRST_WARMUP, FIRST_DURATION = TIME.parse("20us"), TIME.parse("100us")  # unless the user gives others
 _SHORTFALL = 0.02  # of the offered packets, beyond chance
 _LATENCY_GROWTH = 1.25  # from the window's first quarter to its last
 _FEWEST_PACKETS = 50  # in a quarter, for its mean latency to count
 _UNSETTLED = 0.03  # a change of throughput within the window, beyond chance
 _SURE_FLIGHTS = 50  # through the network, in a window that has surely seen its links fill
-_FEWEST_MEASURED = 100  # packets
+_FEWEST_MEASURED, _PLENTY_MEASURED = 100, 100_000  # packets
 # The first warm-up and duration are about so many packet times at 400 Gb/s. Slower links get as many.
 _WARMUP_PACKETS, _DURATION_PACKETS = 250, 1250
 _NEARLY = 0.8  # of such a length, which is enough
@@ -41,6 +43,7 @@ class Observed(NamedTuple):
     accepted: int
     has_drained: bool
     latency_s: float | None
+    precision: float  # that was asked for
 
 
 class Verdict(NamedTuple):
@@ -49,6 +52,7 @@ class Verdict(NamedTuple):
     saturated: bool
     warnings: list[str]
     longer: list[Lengths]
+    errors: Errors
 
 
 def judge(network: Network, window: Window, seen: Observed, changes: list[int], warmup_key: str) -> Verdict:
@@ -59,17 +63,23 @@ def judge(network: Network, window: Window, seen: Observed, changes: list[int], 
         return any(window.warmup <= time < longer.warmup + longer.duration for time in changes if time > 0)
 
     saturated, warning, longer = _saturation(network, window, seen)
+    errors = errors_of(seen.trends)
     if not saturated and (seen.latency_s or 0) > seconds(window.warmup):
         # Nothing else can be told from a network that was still filling, so this holds whatever changes later.
         warning = f"{warmup_key} is shorter than the mean latency, so the network was still filling; raise it"
-        return Verdict(False, [warning], [{"warmup": LONGER * picoseconds(seen.latency_s or 0)}])
+        return Verdict(False, [warning], [{"warmup": LONGER * picoseconds(seen.latency_s or 0)}], errors)
     if not warning and not changes_before_end({}) and (sign := _sign_of_unsettled(seen)):
         warning = f"throughput had not settled: {sign}; raise {warmup_key}"
         longer = {"warmup": max(LONGER * window.warmup, window.warmup + window.duration)}
+    precise: Lengths = {}
+    if (growth := errors.growth_for(seen.precision, saturated)) > 1 and seen.accepted:
+        duration = round(growth * window.duration)
+        # The longer warm-up keeps the bias from the empty start below the smaller error.
+        precise = {"duration": duration, "warmup": max(window.warmup, duration // 5)}
     # A window that grew past a change would measure another state of the network.
-    requests = [each for each in (longer, *_for_enough_packets(window, seen)) if each]
+    requests = [each for each in (longer, precise, *_for_enough_packets(window, seen, saturated)) if each]
     requests = [each for each in requests if "drain" in each or not changes_before_end(each)]
-    return Verdict(saturated, [warning] if warning else [], requests)
+    return Verdict(saturated, [warning] if warning else [], requests, errors)
 
 
 def _saturation(network: Network, window: Window, seen: Observed) -> tuple[bool, str, Lengths]:
@@ -106,17 +116,25 @@ def _sign_of_unsettled(seen: Observed) -> str:
     return "the network's buffers were still filling" if seen.injected - total > _UNSETTLED * total + chance else ""
 
 
-def _for_enough_packets(window: Window, seen: Observed) -> list[Lengths]:
+def _for_enough_packets(window: Window, seen: Observed, is_saturated: bool) -> list[Lengths]:
     """Return the lengths that slow links or a light load need, since queues settle in packets and not in seconds."""
     packet_time = int(seen.packet_times.max())
-    duration = max(_DURATION_PACKETS * packet_time, duration_for_some_packets(seen.packet_times, seen.load))
+    duration = _DURATION_PACKETS * packet_time
+    # Congestion takes time to spread, so a short window may overstate what an overloaded network accepts.
+    duration = max(duration, FIRST_DURATION) if is_saturated else shortened(duration, seen.packet_times, seen.load)
+    duration = max(duration, duration_for_some_packets(seen.packet_times, seen.load))
     wanted = {"warmup": _WARMUP_PACKETS * packet_time, "duration": duration}
     return [{key: length} for key, length in wanted.items() if getattr(window, key) < _NEARLY * length]
 
 
-def duration_for_some_packets(slots: np.ndarray, load: float) -> int:
+def duration_for_some_packets(slots: np.ndarray, load: float, packets: int = _FEWEST_MEASURED) -> int:
     """Return a time in which sources create enough packets to measure, given each source's time for one packet."""
-    return math.ceil(_FEWEST_MEASURED / (load * float((1 / slots).sum())))
+    return math.ceil(packets / (load * float((1 / slots).sum())))
+
+
+def shortened(duration: int, slots: np.ndarray, load: float) -> int:
+    """Return a duration, or as little as a quarter of it if that has plenty of packets, as a large network's does."""
+    return min(max(duration_for_some_packets(slots, load, _PLENTY_MEASURED), duration // 4), duration)
 
 
 def falls_short(offered: int, accepted: int, flight: int, warmup: int, duration: int) -> bool:

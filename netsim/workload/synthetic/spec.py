@@ -107,7 +107,7 @@ class SyntheticSpec(Timing, PatternSpec):
     def prepare(self, topology: TopologySpec, seed: int) -> Workload:
         if type(self) is SyntheticSpec:
             require_joined_rails(topology)
-        places, traffic = self.traffic(topology, seed, self.load)
+        places, traffic = self.traffic(topology, seed, self.offered_load)
         group_size = peek(self, "group_size") or topology.part().group_size()
         return OpenLoop(places, self, traffic, group_size, topology.access_link()[0], self.notes(topology))
 
