@@ -35,11 +35,19 @@ def progress_shown(quiet: bool = False) -> Iterator[None]:
         _is_shown.reset(token)
 
 
-def _lasting(tasks: list[Task]) -> list[tuple[str, float, float]]:
-    """Return the label, the share done and the seconds so far of each task that is old enough to show."""
-    now = time.monotonic()
-    old = [each for each in tasks.copy() if now - each.started >= _SHOWN_AFTER_S]
-    return [(each.label, each.share(), now - each.started) for each in old]
+def _lasting(tasks: list[Task]) -> list[tuple[str, float, str]]:
+    """Return the label, the share done and the standing of each task that is old enough to show.
+
+    Only the outermost task that knows its share says how much time is left.
+    """
+    now, lines, has_time_left = time.monotonic(), [], False
+    for each in tasks.copy():
+        if (elapsed := now - each.started) >= _SHOWN_AFTER_S:
+            share = each.share()
+            words = f"{int(share * 100)}%" if has_time_left and share else standing(share, elapsed)
+            lines.append((each.label, share, words))
+            has_time_left |= 0 < share < 1
+    return lines
 
 
 def _bars(tasks: list[Task], console: Any) -> Any:
@@ -51,9 +59,9 @@ def _bars(tasks: list[Task], console: Any) -> Any:
 
     def table() -> Table:
         rows = Table.grid(padding=(0, 1))
-        for label, share, elapsed in _lasting(tasks):
+        for label, share, words in _lasting(tasks):
             bar = ProgressBar(1, share, _BAR_WIDTH, pulse=not share)
-            rows.add_row(Text(label, no_wrap=True, overflow="ellipsis"), bar, standing(share, elapsed))
+            rows.add_row(Text(label, no_wrap=True, overflow="ellipsis"), bar, words)
         return rows
 
     # Rich would bring standard output to this console too, even from a pipe.
@@ -68,7 +76,7 @@ def _log(tasks: list[Task]) -> Iterator[None]:
     def write() -> None:
         with suppress(OSError):  # a log that cannot be written is no reason to stop the work
             while not is_over.wait(_LOG_INTERVAL_S):
-                if parts := [f"{label}, {standing(share, elapsed)}" for label, share, elapsed in _lasting(tasks)]:
+                if parts := [f"{label}, {words}" for label, _, words in _lasting(tasks)]:
                     say("; ".join(parts))
 
     writer = threading.Thread(target=write, daemon=True)
