@@ -10,6 +10,8 @@ from overlaps import clashes_in
 import netsim
 from netsim import InputError, catalogue
 from netsim.experiment.studies.design import search
+from netsim.experiment.studies.design.bounds import shared_loss
+from netsim.experiment.studies.design.options import choice
 from netsim.experiment.studies.design.search import plan_search, run_search
 from netsim.report.page import figures_by_section, page
 from netsim.report.style import styled
@@ -82,6 +84,30 @@ def test_a_large_study_skips_and_stops_runs_and_still_makes_the_same_choice(aim,
     for name in bounded["dropped"]:
         assert by_name(bounded)[name]["time_s"] <= 1.02 * by_name(whole)[name]["time_s"]
     assert "at least" in page(netsim.load("study.h5"))
+
+
+def planned(**settings):
+    found = plan_search(write_yaml(Path("study.yaml"), STUDY | settings), {})
+    return found.study, found.options
+
+
+@pytest.mark.parametrize(("family", "from_infiniband"), [("fat_tree", 1), ("dragonfly", 0)])
+def test_infiniband_bounds_ethernet_only_on_trees_and_roce_bounds_no_other(family, from_infiniband):
+    study, options = planned(families=[family], technologies=["infiniband", "roce", "ultra_ethernet"])
+    alike = [each for each in options if each.settings["topology"] == options[0].settings["topology"]]
+    infiniband, roce, ultra = sorted(alike, key=lambda each: each.settings["technology"])
+    assert [shared_loss(infiniband, other, study) for other in (roce, ultra)] == [from_infiniband] * 2
+    assert [shared_loss(roce, other, study) for other in (infiniband, ultra)] == [0, 0]
+    assert shared_loss(ultra, roce, study) == 0.5
+
+
+@pytest.mark.parametrize(("dearer_by", "is_chosen"), [(0.005, True), (0.02, False)])
+def test_of_two_networks_that_meet_a_slowdown_at_nearly_one_cost_the_safer_wins(dearer_by, is_chosen):
+    study, (risky, safe, *_) = planned(slowdown=1.1, planes=[1])
+    for option, cost, scattered in ((risky, 1e6, 2.0), (safe, 1e6 * (1 + dearer_by), 1.2)):
+        option.figures = {"cost_usd": cost, "cluster_cost_usd": 9e6 + cost}
+        option.ideal_s, option.seeds_s, option.placements_s = [1.0], [[1.05]], {"random_nodes": [scattered]}
+    assert (choice([risky, safe], study) is safe) == is_chosen
 
 
 def test_a_run_that_misses_a_milestone_is_stopped():

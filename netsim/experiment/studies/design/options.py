@@ -165,7 +165,9 @@ def longest_times(option: Option, done: list[Option], study: Study) -> np.ndarra
     if not within_budget(done, study):
         return times * np.inf
     if study.slowdown:
-        if best.slowdown <= study.slowdown and option.cluster_cost_usd >= best.cluster_cost_usd:
+        # At nearly the same cost, a tree is likely to be safer under a bad placement than another shape.
+        tie = RESOLUTION * best.cost_usd if option.is_tree and not best.is_tree else 0
+        if best.slowdown <= study.slowdown and option.cluster_cost_usd >= best.cluster_cost_usd + tie:
             return None
         limits = np.multiply(option.ideal_s, max(study.slowdown, best.slowdown / (1 + RESOLUTION)))
     else:
