@@ -1,6 +1,7 @@
 """Compares the speed of `packet` and `flow`, start-up and first compilation with those of another checkout.
 
-The two take turns. A time is the median of several CPU times, and a ratio is the median of the turns' ratios.
+The two take turns. A time is the median of several CPU times, and a speed-up is the median of the turns' ratios. Where
+both simulate packets, the times are for each switch traversal. The first four cases are the networks of BookSim's curves.
 """
 
 import json
@@ -11,6 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from benchmarks.accuracy.booksim_cases import experiment as booksim_case
 from benchmarks.harness import ROOT, command_line
 from benchmarks.timing import children_time, timed_command
 
@@ -21,7 +23,21 @@ TRAINING = {"kind": "training", "model": "llama3-70b", "parallel": {"tensor": 8,
 SERVERS = {"kind": "fat_tree", "radix": 64, "endpoints": 4096, "node": "dgx-h100"}
 WITHOUT_NCCL = {"topology.node.nccl": None}  # whose channels are more connections in some checkouts than in others
 EXCHANGE = {"kind": "collective", "op": "all_to_all", "size": "64MB", "placement": "random"}
+ULTRA_ETHERNET = {
+    "topology": {"kind": "fat_tree", "radix": 64, "endpoints": 1024, "latency": "1us"},
+    "technology": "ultra_ethernet",
+    "routing": "ecmp",
+    "header_size": 64,
+    "transport.reliability": "selective",
+}
+PERMUTATION = [{"src": src, "dst": (389 * src + 517) % 1024, "size": "2MiB"} for src in range(1024)]
 CASES = {
+    **{
+        f"{network}, voq, load {load}": booksim_case(network, "oq", "uniform", load, 1000, 1000)
+        for network in ("dragonfly1056", "fattree512")
+        for load in (0.5, 0.9)
+    },
+    "Ultra Ethernet, permutation": ULTRA_ETHERNET | {"workload": {"kind": "messages", "messages": PERMUTATION}},
     "dragonfly, adaptive": {"topology": "dragonfly-1056", "routing": "adaptive", "workload": UNIFORM},
     "fat tree, minimal": {"topology": "fat-tree-1024", "workload": UNIFORM},
     "fat tree, fifo, spray": {"topology": FIFO_TREE, "routing": "spray", "workload": UNIFORM},
@@ -45,7 +61,7 @@ for line in sys.stdin:
     start = time.process_time()
     (record,) = netsim.run(json.loads(line), quiet=True).records()
     assert record["status"] == "ok", record["error"]
-    print(time.process_time() - start, flush=True)
+    print(time.process_time() - start, record["packet_hops"] or 0, flush=True)
 """
 
 
@@ -56,8 +72,10 @@ def timer(checkout, **environment):
 
 
 def run_time(process, experiment):
+    """Return a run's CPU time, for each switch traversal if it has any."""
     print(json.dumps(SAME_NETWORK | experiment), file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+    seconds, traversals = map(float, process.stdout.readline().split())
+    return seconds / (traversals or 1)
 
 
 def script_time(checkout, experiment=TINY, **environment):
@@ -83,7 +101,8 @@ def first_step_time(checkout):
 def compare(name, measure, pair, repeats):
     turns = [[measure(each) for each in pair] for _ in range(repeats)]
     other, own = map(median, zip(*turns, strict=True))
-    print(f"| {name} | {other:.3f} s | {own:.3f} s | {median(b / a for a, b in turns):.3f} |", flush=True)
+    times = " | ".join(f"{each:.3f} s" if each > 1e-4 else f"{each * 1e9:.0f} ns" for each in (other, own))
+    print(f"| {name} | {times} | {median(a / b for a, b in turns):.2f} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -92,10 +111,10 @@ if __name__ == "__main__":
     parser.add_argument("--speed-only", action="store_true", help="leave out start-up and compilation")
     arguments = parser.parse_args()
     checkouts = (arguments.other.resolve(), ROOT)
-    print("| Case | Other | This | Ratio |\n|---|---|---|---|")
+    print("| Case | Other | This | Speed-up |\n|---|---|---|---|")
     with timer(checkouts[0]) as other, timer(checkouts[1]) as own:
         for name, case in CASES.items():
-            compare(name, lambda process, case=case: run_time(process, case), (other, own), 15)
+            compare(name, lambda process, case=case: run_time(process, case), (other, own), 9)
     if not arguments.speed_only:
         compare("a tiny run from Python", script_time, checkouts, 9)
         compare("a tiny `netsim run`", command_time, checkouts, 9)
