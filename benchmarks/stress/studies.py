@@ -151,6 +151,12 @@ STUDIES = {
         lambda n: {"topology.endpoints": n, "workload.global_batch": n // 4, "routing": "ecmp"},
     ),
     "pfc-storm": Study("DCQCN", "MB", 260, lambda n: {"workload.jobs.0.size": f"{n}MB"}, "packet_hops"),
+    "serving-beside-training": Study(
+        "beside training", "requests", 30, lambda n: {"workload.jobs.0.requests.count": n}, "completion_time_s"
+    ),
+    "wide-expert-decoding": Study(
+        "fat tree 3:1", "tokens a request", 30, lambda n: {"workload.requests.output_tokens": n}
+    ),
     "short-beside-bulk": Study("a class each", "MiB", 16, lambda n: {"workload.jobs.1.size": f"{n}MiB"}, "packet_hops"),
     "small-files": Study(
         "independent",
