@@ -49,8 +49,8 @@ class StageWriter:
         self.prefetched: dict[int, list[list[int]]] = {}  # by chunk, what each layer waits for in its first pass
         self.last_turns = set({turn.chunk: turn for turn in self.turns}.values())
 
-    def script(self) -> Script:
-        """Return the script of a whole step. Raise InputError if it has too many operations."""
+    def scripts(self, expert_ranks: int) -> list[Script]:
+        """Return a whole step for each expert rank with a load of its own. Raise InputError if it is too long."""
         writer, start = self.writer, list[int]()
         if self.prefetches:
             for chunk in dict.fromkeys(turn.chunk for turn in self.turns):
@@ -65,7 +65,7 @@ class StageWriter:
             require_at_most(written, MAX_OPERATIONS_A_RANK, "or more operations on each rank", remedy)
             require_at_most(written * self.parallel.ranks, MAX_PLAYED, "or more operations over all ranks", remedy)
         self._finish()
-        return writer.builder.build()
+        return writer.scripts(expert_ranks)
 
     def _pass(self, turn: Turn) -> None:
         """Write one pass, from receiving its input to sending its output."""

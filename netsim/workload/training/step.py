@@ -14,6 +14,7 @@ from netsim.topology.hardware.gpu import Gpu
 from netsim.workload.base import Outcome
 from netsim.workload.played import PlayedProgram
 from netsim.workload.training.groups import Groups, dimension_of
+from netsim.workload.training.operations import merged
 from netsim.workload.training.script import StageWriter, StepOptions
 
 
@@ -24,17 +25,18 @@ def program_of_step(
 
     `shares` has the share of the tokens for each rank of an expert group.
     """
-    parallel, writers = context.parallel, list[StageWriter]()
-    loads = tuple((shares * len(shares)).tolist()) if len(shares) > 1 else ()
-    for rank in range(len(shares)):
-        loaded = replace(context, expert_loads=loads, expert_rank=rank)
-        layers = model.build(loaded)
-        writers += [StageWriter(options, loaded, layers, stage) for stage in range(parallel.pipeline)]
+    parallel, loads = context.parallel, tuple((shares * len(shares)).tolist()) if len(shares) > 1 else ()
+    layers = merged(
+        [model.build(replace(context, expert_loads=loads, expert_rank=rank)) for rank in range(len(shares))]
+    )
+    writers = [StageWriter(options, context, layers, stage) for stage in range(parallel.pipeline)]
     script_of_rank = np.zeros(parallel.ranks, int)
     script_of_rank[parallel.grid()] = np.arange(parallel.pipeline)
     script_of_rank[groups["expert"]] += np.arange(len(shares)) * parallel.pipeline
     memory = max(writer.memory_bytes() for writer in writers)
-    scripts = [writer.script() for writer in writers]
+    scripts = [
+        script for stages in zip(*(writer.scripts(len(shares)) for writer in writers), strict=True) for script in stages
+    ]
     program = Program(
         scripts,
         script_of_rank,
