@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from netsim.support.errors import InputError
 
@@ -57,20 +57,25 @@ class Dimension:
     per_si_unit: int
     bare_unit: str | None = None
 
+    @cached_property
+    def _scales(self) -> dict[str, int]:
+        return {_canonical(name): scale for name, scale in reversed(self.units.items())}
+
     def parse(self, value: object) -> int:
         """Return a written quantity as a whole number of the smallest unit. Raises InputError if it is unusable."""
         match = _QUANTITY.fullmatch(str(value)[:200])
         if not match:
             raise InputError(f"{value!r} is not a {self.name}; write it like {self.examples}")
-        if not match[2] and not Fraction(match[1]):
+        number = int(match[1]) if match[1].isdecimal() else Fraction(match[1])  # a Fraction is ten times as slow
+        if not match[2] and not number:
             return 0  # in any unit
         unit = match[2] or self.bare_unit
         if unit is None:
             raise InputError(f"{value!r} has no unit; write a {self.name} like {self.examples}")
-        scale = next((scale for name, scale in self.units.items() if _canonical(name) == _canonical(unit)), None)
+        scale = self._scales.get(_canonical(unit))
         if scale is None:
             raise InputError(f"'{unit}' is not a unit of {self.name}; write it like {self.examples}")
-        amount = Fraction(match[1]) * scale
+        amount = number * scale
         if amount < 0:
             raise InputError(f"{value!r} is negative; a {self.name} is zero or more")
         if amount > self.largest:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -88,11 +90,14 @@ def _rewritten(
 
 
 @lru_cache(maxsize=8)
-def _streams_by_rank(collective: Collective) -> list[list[tuple[int, np.record]]]:
+def _streams_by_rank(collective: Collective) -> list[list[tuple[int, Any]]]:
     """List the streams of a collective that each rank sends or receives, with their indices."""
     streams = schedule(collective, plain_algorithm(collective.op)).streams
-    by_rank: list[list[tuple[int, np.record]]] = [[] for _ in range(collective.ranks)]
-    for index, stream in enumerate(streams):
+    by_rank: list[list[tuple[int, Any]]] = [[] for _ in range(collective.ranks)]
+    for index, fields in enumerate(streams.tolist()):
+        # Plain numbers, since each rank reads them for every message of every call.
+        stream = SimpleNamespace(**dict(zip(streams.dtype.names, fields, strict=True)))
+        stream.follows = [each for each in stream.follows.tolist() if each != NO_STREAM]
         by_rank[stream.src].append((index, stream))
         by_rank[stream.dst].append((index, stream))
     return by_rank
@@ -113,11 +118,7 @@ def _add_messages(
     for _, stream in own:
         previous = start
         for message in range(stream.count if stream.src == position else 0):
-            awaited = [
-                received[each][message - stream.lag]
-                for each in stream.follows
-                if each != NO_STREAM and message >= stream.lag
-            ]
+            awaited = [received[each][message - stream.lag] for each in stream.follows if message >= stream.lag]
             previous = builder.send(
                 name, [previous, *awaited], int(distances[stream.dst]) % ranks, message_size(stream, message), tag
             )

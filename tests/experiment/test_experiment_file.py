@@ -44,7 +44,7 @@ HUNDRED = list(range(1, 101))
         (PLAIN + "seed: 1\nseed: 2", "line 4: duplicate key 'seed', first on line 3"),
         (PLAIN.replace("400Gb/s", "400"), "topology.bandwidth: 400 has no unit; write a rate like 400Gb/s"),
         (PLAIN.replace("400Gb/s", "400ns"), "topology.bandwidth: 'ns' is not a unit of rate"),
-        (PLAIN.replace("0.1", "1.5"), "workload.load: .*less than or equal to 1"),
+        (PLAIN.replace("0.1", "1.5"), "workload.load: .*at most 1"),
         (PLAIN.replace("0.1", "0.1, ranks: 97"), "workload.ranks: 97 ranks do not fit"),
         (PLAIN.replace("0.1", "0.1, duration: 100h"), "workload: .* packets is past the limit"),
         (PLAIN + "topology.switch.buffer: 1KiB", "topology.switch.buffer: 1KiB cannot hold one packet"),

@@ -78,7 +78,9 @@ def _slow_links(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]
 def _missing_links(graph: nx.MultiGraph, tier: dict[str, int]) -> Iterator[Finding]:
     for uplinks in _uplinks(graph, tier):
         patterns = Counter(frozenset(own.items()) for own in uplinks.values())
-        commonest = [dict(each) for each in sorted(patterns, key=lambda its: (-patterns[its], -sum(dict(its).values())))]
+        commonest = [
+            dict(each) for each in sorted(patterns, key=lambda its: (-patterns[its], -sum(dict(its).values())))
+        ]
         usual_for = {parents: _first_alike(parents, commonest) for parents in set(map(frozenset, uplinks.values()))}
         for name, own in uplinks.items():
             for above, count in sorted(usual_for[frozenset(own)].items()):
