@@ -1,7 +1,7 @@
 """Compares the speed of `packet` and `flow`, start-up and first compilation with those of another checkout.
 
 The two take turns. A time is the median of several CPU times, and a speed-up is the median of the turns' ratios. Where
-both simulate packets, the times are for each switch traversal. The first four cases are the networks of BookSim's curves.
+both simulate packets, the times are for each switch traversal. The first four cases are BookSim's networks.
 """
 
 import json

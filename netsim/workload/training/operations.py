@@ -1,7 +1,7 @@
 """Writes a GPU's sequence of steps as a script, with as few operations as possible.
 
-Under `expert_skew` the ranks of an expert group take the same steps, with other times and sizes. Their script is written
-once, from `merged` layers, and each rank gets a copy with its own numbers.
+Under `expert_skew` the ranks of an expert group take the same steps, with other times and sizes. Their script is
+written once, from `merged` layers, and each rank gets a copy with its own numbers.
 """
 
 from collections import Counter
