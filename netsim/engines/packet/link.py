@@ -14,7 +14,7 @@ from netsim.support.units import NEVER
 def time_for(state: State, port: Record, size: int) -> int:
     """Return how long a port takes to send `size` bytes. The usual rates and sizes need no slow division."""
     if port.byte_time:
-        return size * port.byte_time
+        return max(size * port.byte_time, 1)
     return port.packet_time if size == state.packet_size + state.header_size else time_on_link(size, port.bandwidth)
 
 
