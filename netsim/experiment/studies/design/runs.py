@@ -32,6 +32,7 @@ class Runs:
         self._records: list[Record] = []
         self._results: Results | None = None
         self._share_of_round = 0.0
+        self._stored_before: set[str] = set()  # the runs of an interrupted search, which take no time now
 
     def do(self, wanted: list[RunRequest]) -> None:
         """Do the requested runs that have not been done yet."""
@@ -42,6 +43,9 @@ class Runs:
                 # The user did not write these settings, so they get no warning for being unused.
                 self._plan.rows.append(run._replace(case=each.network, swept=swept, written={}))
         if len(self._plan.rows) > len(self._records):
+            self._stored_before |= Store(self._output).finished(
+                [run.id for run in self._plan.runs[len(self._records) :]]
+            )
             failed = {record["run"] for record in self._records if record["error"]}
             self._results = execute(
                 self._plan, self._output, self._jobs, False, self._scheduler, failed, False, self._note_progress
@@ -65,11 +69,11 @@ class Runs:
 
     def share_done(self, runs_to_come: int) -> float:
         """Estimate the share of the work that is done, if so many more runs follow that are like those so far."""
-        seconds = [run.rough_seconds for run in self._plan.runs]
+        runs = self._plan.runs
+        seconds = [run.rough_seconds * (run.id not in self._stored_before) for run in runs]
         done, asked = sum(seconds[: len(self._records)]), sum(seconds)
-        return (
-            (done + (asked - done) * self._share_of_round) / (asked * (1 + runs_to_come / len(seconds))) if asked else 0
-        )
+        to_come = runs_to_come * sum(run.rough_seconds for run in runs) / max(len(runs), 1)
+        return (done + (asked - done) * self._share_of_round) / (asked + to_come) if asked else 0
 
     def store(self, design: dict[str, Any]) -> None:
         """Store a finished design and its runs, replacing the results file's index."""
