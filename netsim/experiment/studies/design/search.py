@@ -34,7 +34,8 @@ from netsim.support.progress import say, task
 _QUICK_S = 30  # of rough CPU time; a study that takes less runs every candidate
 _RUNS_IN_A_ROUND = 4  # whatever the cores, so that the answer does not depend on them
 _FINALISTS = 3
-_JUST_OVER = 1 + 1e-9  # a stopped run's limit, so that rounding cannot keep a contender in
+# A stopped run had more than this much slack over its limit. So a slightly slower seed of the best does not reopen it.
+_JUST_OVER = 1 + RESOLUTION / 2
 _GAIN_OF_A_LAYOUT = 1.03  # that a network's own layout is allowed to have over the non-blocking switch's
 
 
@@ -91,7 +92,7 @@ class _Searcher:
         self.failures: dict[str, str] = {}
         self._is_quick = sum(each.rough_seconds for one in self.options for each in one.cluster.scenarios) < _QUICK_S
         self._ideal: dict[tuple[Cluster, int], RunRequest] = {}  # by scenario
-        self._stopped: set[tuple[Option, int]] = set()
+        self._stopped: set[Option] = set()
         trials = self.study.seeds - 1 + len(self.study.placements)
         self._final_runs = (trials + (_FINALISTS - 1) * len(self.study.placements)) * len(self.clusters[0].scenarios)
         self._runs_to_come = self._final_runs + (
@@ -211,9 +212,7 @@ class _Searcher:
             longest = np.max([ideal + (contenders[each] - ideal) / shares[each] for each in shape if shares[each]], 0)
             waiting = [number for number in self._by_traffic(option.cluster) if number not in option.runs]
             count = len(waiting) if len(shapes) == 1 else 1
-            work += [
-                (option, number, None if (option, number) in self._stopped else longest) for number in waiting[:count]
-            ]
+            work += [(option, number, longest) for number in waiting[:count]]
         self._runs_to_come = self._final_runs + max(2 * len(shapes) - len(work), 0)
         return work
 
@@ -224,12 +223,12 @@ class _Searcher:
         """
         levels, begun = sorted({each.fatness for each in contenders}), [each for each in contenders if each.runs]
         fatness = begun[0].fatness if begun else levels[len(levels) // 2]
-        alike, stopped = [each for each in contenders if each.fatness == fatness], {each for each, _ in self._stopped}
+        alike = [each for each in contenders if each.fatness == fatness]
         others = [
             each
             for each in self.options
             if each.fatness == fatness
-            and not (each.has_run or each.error or each in stopped)
+            and not (each.has_run or each.error or each in self._stopped)
             and any(shared_loss(each, contender, self.study) for contender in alike)
         ]
         return min([*alike, *others], key=_effort)
@@ -262,7 +261,7 @@ class _Searcher:
             if record["error"]:
                 self.failures[option.name] = option.error = record["error"]
             elif record["status"] == "stopped":
-                self._stopped.add((option, number))
+                self._stopped.add(option)
                 self._bound(option, {each: longest[each] * _JUST_OVER for each in scenario.prefixes}, number)
             else:
                 self._bound(option, self._times(scenario, request), number)
