@@ -53,7 +53,11 @@ def in_units(unit: str, value: float, interval: float = math.nan) -> str:
         return "0"
     scale, name = best_unit(unit, value)
     number = f"{value / scale:,.0f}" if abs(value / scale) >= 1000 else f"{value / scale:.4g}"
-    spread = f" ±{float(f'{interval / scale:.2g}'):,g}" if interval > 0 else ""
+    if not interval > 0:
+        return f"{number} {name}".strip()
+    # An interval has at most two digits, and none beyond the value's last.
+    places = min(1 - math.floor(math.log10(interval / scale)), max(3 - math.floor(math.log10(abs(value / scale))), 0))
+    spread = f" ±{max(round(interval / scale, places), 10**-places):,.{max(places, 0)}f}"
     return f"{number}{spread} {name}".strip()
 
 
