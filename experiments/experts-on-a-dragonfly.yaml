@@ -7,6 +7,7 @@ description: >-
 workload: {kind: training, model: qwen3-235b-a22b, parallel: {expert: 64, zero: 1}, ranks: 64, global_batch: 256}
 workload.model.layers: 2 # of its 94, which are all alike
 engine: hybrid
+transport.reliability: none # no link fails, so ACKs move the times by under 0.5%, and they take half a minute to compile
 cases:
   fat tree: {topology: fat-tree-1024}
   dragonfly: {topology: dragonfly-1056, topology.groups: 32}

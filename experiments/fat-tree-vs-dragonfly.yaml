@@ -1,13 +1,10 @@
 # Latency and throughput of a fat tree and a dragonfly of 1,024 endpoints, under uniform and adversarial traffic
 name: fat-tree-vs-dragonfly
 topology: fat-tree-1024
-workload:
-  kind: synthetic
-  warmup: 30us
-  duration: 40us
+workload: {kind: synthetic}
 cases:
   fat tree: {topology: fat-tree-1024}
-  dragonfly: {topology: dragonfly-1056, topology.groups: 32, workload.warmup: 120us} # its buffers fill slowly
+  dragonfly: {topology: dragonfly-1056, topology.groups: 32}
 sweep:
   # next_group sends from each block of 32 endpoints to the next: the same pairs on both networks.
   "workload.pattern, workload.group_size": [[uniform, null], [next_group, 32]]
