@@ -13,7 +13,7 @@ DETOURS_COMPARED = 4
 
 # A port's load, in picoseconds.
 LOAD = record_type(
-    busy_until="i8",  # when the current transmission ends
+    busy_until="i8",  # when the last transmission ends, or when a packet came to the idle port
     queued_time="i8",  # the time needed to send the queued packets
 )
 

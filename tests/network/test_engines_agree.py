@@ -331,3 +331,17 @@ def test_both_engines_report_the_same_metrics():
     assert readable["saturated"].tolist()[:2] == [False, True]
     differing = ["engine", "wall_time_s", "run"]
     assert readable.drop(columns=differing).equals(compiled.drop(columns=differing))
+
+
+@pytest.mark.parametrize("threshold", [0, 0.5])
+@pytest.mark.parametrize("technology", quick_first(["infiniband", "roce"], 1))
+def test_both_engines_see_the_same_stalls_when_packets_reach_an_idle_spine_at_once(threshold, technology):
+    experiment = {
+        "topology": {"kind": "dragonfly_plus", "radix": 4},
+        "technology": technology,
+        "routing": {"kind": "adaptive", "threshold": threshold},
+        "workload": {"kind": "synthetic", "load": 0.6, "warmup": "2us", "duration": "6us"},
+        "sweep": {"engine": list(ENGINES)},
+    }
+    readable, compiled = netsim.run(experiment, jobs=1, quiet=True).records()
+    assert (readable["hops_mean"], readable["latency_mean_s"]) == (compiled["hops_mean"], compiled["latency_mean_s"])

@@ -46,8 +46,8 @@ def advance(given: State, opening: np.ndarray, now: int, limit: int) -> int:
     window = state.window if len(state.streams) else state.long_window
     if not state.thread:
         for member in state.threads:
-            # A message's report could stop the kernel at any time.
-            member.horizon = limit if not (state.queues_at_input or len(state.streams)) else 0
+            # A packet at an input waits for its input too, and a message's report could stop the kernel at any time.
+            member.book_until = limit if not (state.queues_at_input or len(state.streams)) else 0
     while True:
         if not state.thread:
             start = _next_due(state)

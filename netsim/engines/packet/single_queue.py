@@ -66,7 +66,7 @@ def book_departure(state: State, index: int, now: int) -> bool:
     departure = max(load.busy_until, now)
     if (
         load.queued_time == 0
-        and departure < state.status[0].horizon
+        and departure < state.status[0].book_until
         and state.lanes[packet.out_port, packet.vc].credits >= packet.bytes
         and upstream_has_ample_credit(state, port, packet.in_vc, departure - now)
     ):

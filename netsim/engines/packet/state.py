@@ -112,7 +112,7 @@ STATUS = record_type(
     arrivals="i8",  # in `State.arrivals`
     mail="i8",  # in this thread's row of `State.mail`
     window_end="i8",
-    horizon="i8",  # nothing reads or changes the network before this time, so departures before it may be booked
+    book_until="i8",  # nothing reads or changes the network before this time, so earlier departures may be booked
     first_region="i4",  # the range of regions that this thread owns
     last_region="i4",
     failure="i4",  # a negative failure code, or 0
@@ -290,7 +290,7 @@ def byte_times(fabric: Fabric) -> np.ndarray:
 
 
 def _ample_credit(model: Model, long_window: int, is_local: np.ndarray) -> np.ndarray:
-    """Return each port's `ample_credit`. None is ample if the far end has another thread, or if rates may change."""
+    """Return each port's `ample_credit`. It is infinite if the far end has another thread, or if rates may change."""
     fabric = model.fabric
     largest = max(model.spec.wire_size, model.transport.rules.ack_size if model.transport else 0)
     # The far end may have been simulated only up to a window ago.

@@ -127,7 +127,7 @@ def _arrive_on_credits(state: State, switch: int, in_port: int, now: int) -> tup
     out, load = state.ports[out_port], state.loads[out_port]
     is_first_in_line = load.queued_time == 0
     if is_first_in_line:
-        out.waiting_since = now
+        out.waiting_since, load.busy_until = now, max(load.busy_until, now)
     load.queued_time += time_for(state, out, packet.bytes)
     if state.queues_at_input:
         return out.send_timer, queue_at_input(state, index, now)

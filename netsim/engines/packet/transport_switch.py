@@ -97,7 +97,7 @@ def _route(state: State, hop: Hop, in_stage: int) -> int:
 def _begin_waiting(state: State, packet: Record, now: int) -> None:
     out, load = state.ports[packet.out_port], state.loads[packet.out_port]
     if load.queued_time == 0:
-        out.waiting_since = now
+        out.waiting_since, load.busy_until = now, max(load.busy_until, now)
     packet.duration = time_for(state, out, packet.bytes)  # the link's rate may change meanwhile
     load.queued_time += packet.duration
 

@@ -63,6 +63,8 @@ class Switch:
         out = self.links[packet.out_port]
         if out.load.queued_time == 0:
             out.waiting_since = int(self.env.now)
+            # To routing, a port that is idle from before now is stalled, and this port has not had its turn yet.
+            out.load.busy_until = max(int(out.load.busy_until), out.waiting_since)
         out.load.queued_time += out.time_for(packet.bytes)
         change_depth(out.depth, packet.bytes, int(self.env.now))
         packet.time = self.env.now
