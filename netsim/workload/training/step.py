@@ -13,8 +13,8 @@ from netsim.program.program import Program, groups_by_slot
 from netsim.topology.hardware.gpu import Gpu
 from netsim.workload.base import Outcome
 from netsim.workload.played import PlayedProgram
+from netsim.workload.training.expert_ranks import merge_expert_ranks
 from netsim.workload.training.groups import Groups, dimension_of
-from netsim.workload.training.operations import merged
 from netsim.workload.training.script import StageWriter, StepOptions
 
 
@@ -26,7 +26,7 @@ def program_of_step(
     `shares` has the share of the tokens for each rank of an expert group.
     """
     parallel, loads = context.parallel, tuple((shares * len(shares)).tolist()) if len(shares) > 1 else ()
-    layers = merged(
+    layers = merge_expert_ranks(
         [model.build(replace(context, expert_loads=loads, expert_rank=rank)) for rank in range(len(shares))]
     )
     writers = [StageWriter(options, context, layers, stage) for stage in range(parallel.pipeline)]
