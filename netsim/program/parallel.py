@@ -1,10 +1,10 @@
 """How a job is split over its GPUs."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from netsim.support.settings import Count, KeyProblem, Settings, one_of, used_only
 
@@ -16,7 +16,7 @@ Degree = Annotated[Count, Field(le=2**18)]
 class Parallel(Settings):
     """The degree of each kind of parallelism, and the options that go with them."""
 
-    layout: Annotated[str, one_of(["auto"])] | None = None  # netsim chooses the degrees that are left at their defaults
+    layout: Annotated[str, one_of(["auto"])] | None = None  # netsim chooses the degrees that are not given
     tensor: Degree = 1
     context: Degree = 1
     data: Degree | None = None  # by default what fills `ranks`
@@ -30,6 +30,20 @@ class Parallel(Settings):
     schedule: Annotated[str, one_of(SCHEDULES)] = "1f1b"
     interleave: Degree = 1  # chunks of layers on each pipeline stage
     order: list[Annotated[str, one_of(AXES)]] = used_only(list(AXES), "where the job is split in two ways or more")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_degree_is_auto(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if key != "layout" and value == "auto":
+                raise KeyProblem(key, "write `layout: auto` in its place, which chooses every degree that is not given")
+        return given
+
+    @model_serializer(mode="wrap")
+    def _without_open_choices(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Under `auto` a value that is written is held, so a default must not be written out."""
+        written = serialize(self)
+        return {key: written[key] for key in written if key in self.model_fields_set or not written.get("layout")}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

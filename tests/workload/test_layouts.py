@@ -44,9 +44,28 @@ def test_auto_keeps_the_degrees_that_are_given_and_serves_any_engine_and_job():
     assert results.table["small_layout"][0] == results.layouts(0)["layout"][0]
 
 
-def test_a_model_that_fits_no_layout_is_refused():
-    with pytest.raises(InputError, match="no layout of 8 GPUs"):
-        run(machine(), STEP | {"model": "llama3-405b", "parallel": "auto"})
+def test_auto_holds_a_given_value_that_equals_its_default():
+    held = {"workload.parallel.zero": 0, "workload.parallel.pipeline": 1}
+    cases = {"free": {}, "held": held, "plain": {"workload.recompute": "none"}}
+    results = run(machine(memory="1GB"), STEP | {"parallel": "auto"}, engine="flow", cases=cases)
+    free, held, plain = (" ".join(results.layouts(row)["layout"]) for row in range(3))
+    assert all(word in free for word in ("ZeRO", "pipeline", "recompute"))
+    assert not any(word in held for word in ("ZeRO", "pipeline"))
+    assert "recompute" not in plain
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        ({"model": "llama3-405b"}, "no layout of 8 GPUs .*fits their memory: the smallest needs about"),
+        ({"parallel": {"layout": "auto", "data": 3}}, "`data: 3`.* divides the model and the batch"),
+        ({"micro_batch": 3}, "`micro_batch: 3` divides"),
+        ({"parallel": {"tensor": "auto"}}, "write `layout: auto`"),
+    ],
+)
+def test_auto_says_why_it_has_no_layout(changed, cause):
+    with pytest.raises(InputError, match=cause):
+        run(machine(), STEP | {"parallel": "auto"} | changed)
 
 
 def test_the_table_of_training_has_tokens_and_memory_and_says_once_what_all_rows_share(tmp_path):

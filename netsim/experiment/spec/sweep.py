@@ -237,6 +237,8 @@ def _with_value(section: Any, keys: list[str], value: Any, read_section: Any) ->
     inner = (section or {}).get(key)
     if deeper and key in catalogue.SECTION_OF_KEY and isinstance(inner, str | Path | int | float):
         inner = read_section(key, as_typed(inner))
+    if deeper and key == "parallel" and isinstance(inner, str):
+        inner = {"layout": inner}
     # A config has many keys that netsim ignores, so a misspelt one added to it would pass unnoticed.
     if deeper and key == "model" and isinstance(inner, Mapping) and is_config(inner):
         with located("in the model's own config"):

@@ -60,7 +60,7 @@ class Estimate:
         """Yield the workload's changed keys, and then the same with the next larger share recomputed."""
         parallel = spec.parallel.model_copy(update=self.degrees | {"layout": None})
         settings = {"parallel": parallel, "micro_batch": self.micro_batch}
-        if spec.recompute != "none" or not isinstance(spec.model, TransformerShape):
+        if not spec.chooses_recompute or not isinstance(spec.model, TransformerShape):
             yield settings
             return
         for share in _RECOMPUTED[_RECOMPUTED.index(self.recomputed) :][:2]:
@@ -106,18 +106,23 @@ class _Links(NamedTuple):
 
 
 def estimates_of(spec: Spec, topology: TopologySpec) -> list[Estimate]:
-    """Return an estimate for each layout that divides the model and the batch, and may fit in memory."""
+    """Return an estimate for each layout that divides the model and the batch, and may fit in memory.
+
+    Raises InputError if there is none.
+    """
     if not isinstance(spec.model, TransformerShape):
         return [Estimate({}, spec.micro_batch, 0, 1, {})]
     if spec.parallel.schedule not in ("1f1b", "interleaved"):
         raise InputError("`auto` chooses among 1f1b schedules only; remove `schedule`")
-    return list(_Estimator(spec, topology).all())
+    if estimates := list((estimator := _Estimator(spec, topology)).all()):
+        return estimates
+    raise InputError(estimator.why_none())
 
 
 class _Estimator:
     def __init__(self, spec: Spec, topology: TopologySpec) -> None:
         self.spec, self.topology, self.model, self.node = spec, topology, spec.model, topology.servers(0).node
-        self.ranks, self.given = spec.ranks_or_all(topology), spec.parallel.model_dump(exclude_defaults=True)
+        self.ranks, self.given = spec.ranks_or_all(topology), spec.parallel.model_dump(exclude_none=True)
         nic = topology.access_link()[0] * min(self.node.nic_count / self.node.gpus, topology.servers(0).wiring.stripes)
         inner = self.node.scale_up.usable if self.node.scale_up else nic
         self.links = _Links(self.node.gpus if self.node.scale_up else 1, inner / 8 / PS_PER_S, nic / 8 / PS_PER_S)
@@ -129,7 +134,19 @@ class _Estimator:
         )
         self.overlaps_data, self.pairs, self.memory = spec.overlap, spec.dispatch.overlap, self.node.gpu.memory
         self.byte_time = self.node.gpu.memory_time(spec.software.memory_passes, 0)
-        self.shares = _RECOMPUTED if spec.recompute == "none" else (0,)
+        self.shares = _RECOMPUTED if spec.chooses_recompute else (0,)
+        self.least_memory = math.inf  # of the layouts that divide the model and the batch
+
+    def why_none(self) -> str:
+        """Say why no layout was found."""
+        held = self.given | self.spec.model_dump(include={"micro_batch", "recompute"}, exclude_none=True)
+        listed = ", ".join(f"`{key}: {value}`" for key, value in held.items() if key != "layout")
+        start = f"no layout of {self.ranks:,} GPUs{f' with {listed}' if listed else ''}"
+        other = ", or leave more to `auto`" if listed else ""
+        if self.least_memory == math.inf:
+            return f"{start} divides the model and the batch; use a `global_batch` with more divisors{other}"
+        needed = f"the smallest needs about {self.least_memory / 2**30:,.0f} GiB of {self.memory / 2**30:,.0f}"
+        return f"{start} fits their memory: {needed}; use more GPUs{other}"
 
     def _choices(self, key: str, possible: list[Any]) -> list[Any]:
         return [self.given[key]] if key in self.given else possible
@@ -251,7 +268,9 @@ class _Estimator:
             later + 1 if interleave == 1 else (2 * later + 1) / interleave + pipeline * (1 - 1 / interleave), passes
         )
         for share in self.shares:
-            if (state + held * ((1 - share) * stages[:, _STORED] + share * stages[:, _OUTPUT])).max() <= self.memory:
+            needed = (state + held * ((1 - share) * stages[:, _STORED] + share * stages[:, _OUTPUT])).max()
+            self.least_memory = min(self.least_memory, needed)
+            if needed <= self.memory:
                 break
         else:
             return None

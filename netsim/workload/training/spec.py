@@ -5,7 +5,15 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, TypeAdapter
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    model_serializer,
+)
 
 from netsim.catalogue import named
 from netsim.collectives.operation import zipf_shares
@@ -18,7 +26,7 @@ from netsim.program.parallel import Parallel
 from netsim.support.errors import InputError, located, require_at_most
 from netsim.support.settings import Count, Share, Size, by_kind, choose, taking, used_only
 from netsim.support.units import SIZE
-from netsim.support.watch import overrule
+from netsim.support.watch import overrule, peek
 from netsim.topology.hardware.node import Node
 from netsim.topology.spec import TopologySpec
 from netsim.workload.base import Workload
@@ -81,6 +89,17 @@ class TrainingSpec(PlayedSpec):
     dispatch: Dispatch = Field(default_factory=Dispatch, description=_WITH_SPREAD_EXPERTS)
     expert_skew: Annotated[float, Field(ge=0, le=10)] = used_only(0.0, _WITH_SPREAD_EXPERTS)
 
+    @property
+    def chooses_recompute(self) -> bool:
+        """Whether `parallel: auto` decides how much is recomputed."""
+        return bool(peek(self.parallel, "layout")) and "recompute" not in self.model_fields_set
+
+    @model_serializer(mode="wrap")
+    def _without_open_choices(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {
+            key: value for key, value in serialize(self).items() if key != "recompute" or not self.chooses_recompute
+        }
+
     def prepare(self, topology: TopologySpec, seed: int) -> Workload:
         if self.parallel.layout:  # a run settles the layout first, so this one serves only to judge the run's size
             return self.likely_fastest(topology, seed).prepare(topology, seed)
@@ -112,11 +131,10 @@ class TrainingSpec(PlayedSpec):
         for estimate in estimates[:_MOST_LAYOUTS_CHECKED]:
             if spec := self.with_layout(estimate, topology, seed):
                 return spec
-        if estimates:  # if it fails for another cause than memory, this says which
-            self.model_copy(update=next(estimates[0].settings(self))).step(topology, seed)
+        # If it fails for another cause than memory, this says which.
+        self.model_copy(update=next(estimates[0].settings(self))).step(topology, seed)
         raise InputError(
-            f"parallel: no layout of {self.ranks_or_all(topology):,} GPUs divides the batch and fits their memory; "
-            "use more GPUs, or a `global_batch` with more divisors"
+            f"parallel: no layout of {self.ranks_or_all(topology):,} GPUs fits their memory; use more GPUs"
         )
 
     def step(self, topology: TopologySpec, seed: int) -> TrainingStep:
