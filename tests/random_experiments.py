@@ -177,7 +177,9 @@ def draw_workload(rng, topology, places, engine):
         window = "300us" if engine == "simpy" and topology["bandwidth"] == "25Gb/s" else "30us"
         load = {"kind": "synthetic", "pattern": pattern, "load": rng.choice([0.3, 0.9]), "duration": window}
         if places < 6 or rng.random() < 0.6:
-            return load
+            unless_timed = {"kind": "synthetic", "pattern": pattern, "precision": 0.1}
+            others = [unless_timed | {"load": each} for each in (load["load"], "saturation")]
+            return load if engine == "simpy" else rng.choice([load, *others])
         burst = {"kind": "synthetic", "load": 1, "start": "1us", "stop": window, "ranks": 3}
         return {"kind": "jobs", "jobs": [burst, load]}
     if rng.random() < 0.6:

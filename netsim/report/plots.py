@@ -140,7 +140,8 @@ def plan_charts(results: Results, settings: PlotSettings) -> tuple[pd.DataFrame,
                 says_little = any(
                     name in metrics and summary[name].notna().all() for name in ("step_time_s", "tokens_per_s")
                 )
-                if not (metric.name == "completion_time_s" and says_little):
+                is_its_own_axis = metric.name == "saturation_load" and axis in LOADS
+                if not (is_its_own_axis or (metric.name == "completion_time_s" and says_little)):
                     diagonal = metric.name == "accepted_load" and axis in LOADS
                     charts[metric.plot] = Chart(
                         axis, {metric.name: ""}, metric.title, series, split, diagonal, settings

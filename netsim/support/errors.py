@@ -27,6 +27,10 @@ class BadValue(InputError):
     """A BadValue is a key or a value that is wrong whatever the other settings are, such as a misspelt name."""
 
 
+class NoRoom(InputError):
+    """A NoRoom means that a workload's ranks cannot be placed as asked, though they might be on more nodes."""
+
+
 class RunError(RuntimeError):
     """A RunError means that a simulation, or other work, started and could not finish.
 
@@ -58,8 +62,8 @@ def located(place: object) -> Iterator[None]:
 
 
 def with_prefix(prefix: str, error: InputError) -> InputError:
-    """Return an error with some text in front of its message. A BadValue stays one."""
-    return (BadValue if isinstance(error, BadValue) else InputError)(f"{prefix}{error}")
+    """Return an error with some text in front of its message. A BadValue or a NoRoom stays one."""
+    return next(kind for kind in (BadValue, NoRoom, InputError) if isinstance(error, kind))(f"{prefix}{error}")
 
 
 def suggest(word: object, valid: Iterable[str]) -> str:

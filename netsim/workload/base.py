@@ -58,6 +58,7 @@ class Outcome:
     lengths: Lengths = field(default_factory=dict)  # the lengths that the run had, defaults included
     # Requests for a longer run. In each request the first length was too short, and the others only support it.
     longer: list[Lengths] = field(default_factory=list)
+    imprecise: dict[str, str] = field(default_factory=dict)  # by a length, a warning for the user who did not give it
 
 
 class CallCounts(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import PlainValidator
 
 from netsim.support.arithmetic import ceil_div
-from netsim.support.errors import InputError
+from netsim.support.errors import InputError, NoRoom
 from netsim.support.seeds import generator, shuffled
 from netsim.support.settings import choose, is_index
 
@@ -50,11 +50,11 @@ def choose_places(placement: str, ranks: int, free: np.ndarray, per_node: int, t
     if len(usable) < ranks:
         how = f"in groups of {together} that each lie on one node" if together > 1 else "on whole nodes"
         if placement in _WHOLE_NODES:
-            raise InputError(
+            raise NoRoom(
                 f"placement: `{placement}` gives each job whole nodes, and the {len(nodes):,} that are free have room "
                 f"for {len(usable):,} ranks, not {ranks:,}; use a larger topology, or `domains` or `packed`"
             )
-        raise InputError(
+        raise NoRoom(
             f"placement: there is room for {len(usable):,} ranks {how}, not {ranks:,}; "
             "lower `ranks`, use a larger topology, or use `packed`"
         )

@@ -6,6 +6,8 @@ from helpers import idle_time, run, run_one, switch, synthetic, to_the_first, wa
 
 import netsim
 from netsim import InputError
+from netsim.experiment.execution import settling
+from netsim.experiment.execution.plan import make_plan
 
 PACKET_TIME_S = 4096 * 8 / 400e9
 
@@ -72,10 +74,43 @@ def test_the_saturation_load_is_that_which_fills_the_bottleneck(topology, patter
 
 def test_a_saturation_load_joins_the_curve_of_the_loads_that_were_given():
     results = run(switch(5), synthetic(to_the_first, 0.1), sweep={"workload.load": [0.1, "Saturation", 0.2]})
-    drawn = max((line.get_xdata() for line in results.plot("latency_mean_s").lines), key=len)
+    assert results.table["latency_mean_s"].isna().tolist() == [False, True, False]
+    drawn = max((line.get_xdata() for line in results.plot("accepted_load").lines), key=len)
     assert sorted(drawn) == [0.1, 0.2, results.table["saturation_load"][1]]
 
 
 def test_a_job_cannot_ask_for_its_saturation_load():
     with pytest.raises(InputError, match="only for a lone synthetic workload"):
         run(switch(4), {"kind": "jobs", "jobs": [synthetic("uniform", "saturation")]})
+
+
+def test_a_network_that_changes_has_no_saturation_load():
+    with pytest.raises(InputError, match="needs a network that does not change"):
+        run(switch(4), synthetic("uniform", "saturation"), faults={"switches": ["switch"], "speed": 0.5, "at": "1ms"})
+
+
+@pytest.mark.parametrize(
+    ("topology", "precision", "more"),
+    [(switch(4), 0.2, {}), (switch(4, latency="100us"), 0.04, {}), (switch(4), 0.04, {"link_loss": 1e-4})],
+)
+def test_a_coarse_precision_long_links_and_rare_losses_leave_the_saturation_load(topology, precision, more):
+    record = run_one(topology, synthetic(to_the_first, "saturation", precision=precision), **more)
+    assert record["saturation_load"] == pytest.approx(1 / 3, rel=precision + 0.02)
+
+
+def test_the_estimate_of_a_search_grows_with_its_precision():
+    experiment = {"topology": switch(4), "workload": synthetic("uniform", "saturation")}
+    coarse, fine = make_plan(experiment | {"sweep": {"workload.precision": [0.02, 0.002]}}).runs
+    assert fine.rough_seconds == pytest.approx(100 * coarse.rough_seconds, rel=0.01)
+
+
+@pytest.mark.parametrize(("lengths", "is_told"), [({}, True), ({"duration": "100us"}, False)])
+def test_a_precision_that_a_fault_leaves_no_time_for_is_told(lengths, is_told):
+    faults = {"switches": ["switch"], "speed": 0.99, "at": "150us"}
+    record = run_one(switch(8), synthetic("uniform", 0.9, **lengths), faults=faults)
+    assert ("mean latency is not known to the 2% of `precision`" in warnings_of(record)) == is_told
+
+
+def test_a_saturated_network_gets_the_whole_first_duration_however_large(monkeypatch):
+    monkeypatch.setattr(settling, "MAX_PACKETS", 5000)
+    assert duration_of(run(switch(512), synthetic("hotspot", 0.9))) == netsim.picoseconds("100us")

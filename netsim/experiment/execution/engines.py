@@ -77,9 +77,14 @@ def _has_short_messages(effort: Effort) -> bool:
     return _CALL_S * _CALLS_IN_A_MESSAGE * effort.messages > _PACKET_S * effort.packets
 
 
+def effort_on_flow(congestion_control: str) -> int:
+    """Return about how many times as long `flow` takes under a congestion control as under none."""
+    control = CONGESTION_CONTROLS.get(congestion_control, NO_CONTROL)
+    return _UNDER_DCQCN if control.pacing else _UNDER_NSCC if control.follows_delay else 1
+
+
 def _flow_seconds(spec: RunSpec, effort: Effort) -> float:
-    control = CONGESTION_CONTROLS.get(spec.choices(spec.topology.switch).control, NO_CONTROL)
-    factor = _UNDER_DCQCN if control.pacing else _UNDER_NSCC if control.follows_delay else 1
+    factor = effort_on_flow(spec.choices(spec.topology.switch).control)
     return _CALL_S * factor * effort.calls + _PAIR_S * effort.ranks_in_all_pairs**2
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from netsim import catalogue
 from netsim.experiment.execution.engines import Effort, check_engine, choose_engine, effort_of, rough_seconds
+from netsim.experiment.execution.saturation_search import effort_of_search
 from netsim.experiment.execution.simulate import check_network
 from netsim.experiment.spec.plots import plots_in
 from netsim.experiment.spec.run import RunSpec
@@ -17,7 +18,7 @@ from netsim.experiment.spec.unused import Written, written_settings
 from netsim.routing.analysis import MAX_TABLE_ENTRIES
 from netsim.routing.policies.table import Paths
 from netsim.support import fingerprint
-from netsim.support.errors import BadValue, InputError, located, with_prefix
+from netsim.support.errors import BadValue, InputError, NoRoom, located, with_prefix
 from netsim.support.live_functions import with_functions_saved
 from netsim.support.progress import tracked
 from netsim.support.settings import parse
@@ -44,6 +45,7 @@ class Impossible(NamedTuple):
     case: str
     swept: dict[str, Any]
     reason: str
+    is_for_room: bool = False  # whether more nodes might hold its workload
 
 
 _SIZES = ("shared_buffer", "headroom", "queue_limit", "ecn_min", "ecn_max")  # that may not fit the network
@@ -100,7 +102,7 @@ def _rows_of(points: list[Point], folder: Path) -> tuple[list[Run | Impossible],
         except BadValue as error:
             raise InputError(_with_place(str(error), point)) from None
         except InputError as error:
-            rows[index] = Impossible(point.case, point.swept, str(error))
+            rows[index] = Impossible(point.case, point.swept, str(error), isinstance(error, NoRoom))
 
     checked: dict[int, tuple[RunSpec, Effort]] = {}
     efforts: dict[str, Effort] = {}  # of each different workload
@@ -118,7 +120,7 @@ def _rows_of(points: list[Point], folder: Path) -> tuple[list[Run | Impossible],
             time = rough_seconds(spec, effort)
             rows[index] = Run(identity, point.case, point.swept, spec, hashes, written, point.warnings, time)
     if isinstance(first := rows[0], Impossible) and not any(isinstance(row, Run) for row in rows.values()):
-        raise InputError(_with_place(first.reason, points[0]))
+        raise (NoRoom if first.is_for_room else InputError)(_with_place(first.reason, points[0]))
     return [rows[index] for index in range(len(points))], engine_note
 
 
@@ -159,6 +161,8 @@ def _check(point: Point, folder: Path, efforts: dict[str, Effort]) -> tuple[RunS
 
 def _check_workload(spec: RunSpec) -> Effort:
     try:
+        if spec.seeks_saturation:
+            return effort_of_search(spec)
         return effort_of(spec, spec.workload.prepare(spec.topology, spec.seed))
     except InputError as error:
         raise with_prefix("workload.", error) from None

@@ -1,5 +1,6 @@
 """Lengthens a run whose figures have not settled, as far as the user left its lengths to netsim."""
 
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,32 +14,50 @@ from netsim.workload.base import Lengths
 
 MAX_LENGTHENINGS = 4
 MAX_PACKETS, MAX_PACKETS_IN_PYTHON = 50_000_000, 500_000  # in a lengthened run: about a minute's work
-AT_THE_CAP = (
-    f"netsim lengthens a run by itself at most {MAX_LENGTHENINGS} times, and to at most {MAX_PACKETS:,} packets, "
-    "which was not enough for this run"
-)
+
+
+def _cap(spec: RunSpec) -> int:
+    return MAX_PACKETS if ENGINES[spec.engine].is_compiled else MAX_PACKETS_IN_PYTHON
+
+
+def at_the_cap(spec: RunSpec, lengths: Lengths) -> str:
+    """Word the warning for a run that needs longer lengths than netsim gives it."""
+    return (
+        f"netsim lengthens a run by itself at most {MAX_LENGTHENINGS} times, and to at most {_cap(spec):,} packets, "
+        f"which was not enough for this run; raise workload.{next(iter(lengths))}"
+    )
+
+
+def is_left_to_netsim(given: RunSpec, key: str) -> bool:
+    """Tell whether the user did not give one of a workload's lengths."""
+    return _value_at(given.workload, key) is None
 
 
 def left_to_netsim(given: RunSpec, requests: list[Lengths]) -> Lengths:
     """Return the requested lengths that the user did not give. A request is void if the user gave its main length."""
     lengths: Lengths = {}
     for request in requests:
-        free = [key for key in request if _value_at(given.workload, key) is None]
+        free = [key for key in request if is_left_to_netsim(given, key)]
         if next(iter(request)) in free:
             lengths |= {key: max(request[key], lengths.get(key, 0)) for key in free}
     return lengths
 
 
-def lengthened(spec: RunSpec, lengths: Lengths) -> RunSpec | None:
-    """Return a run with these lengths, or None if it would be past the cap or past one of netsim's limits."""
-    longer = with_lengths(spec, lengths)
-    try:
-        parse(RunSpec, longer.resolved())
-        effort = effort_of(longer, longer.workload.prepare(longer.topology, longer.seed))
-    except InputError:
-        return None
-    cap = MAX_PACKETS if ENGINES[spec.engine].is_compiled else MAX_PACKETS_IN_PYTHON
-    return longer if packets_to_simulate(longer, effort) <= cap else None
+def lengthened(given: RunSpec, spec: RunSpec, requests: list[Lengths]) -> RunSpec | None:
+    """Return `spec` with all the requested lengths, or else with one request's. Returns None if none fits the cap."""
+    # A large network starts with less than its default lengths, and may always have those.
+    most = max(_cap(given), _packets(given))
+    for granted in (requests, *([each] for each in reversed(requests))):
+        if lengths := left_to_netsim(given, granted):
+            with suppress(InputError):  # the run is past one of netsim's limits
+                parse(RunSpec, (longer := with_lengths(spec, lengths)).resolved())
+                if _packets(longer) <= most:
+                    return longer
+    return None
+
+
+def _packets(spec: RunSpec) -> float:
+    return packets_to_simulate(spec, effort_of(spec, spec.workload.prepare(spec.topology, spec.seed)))
 
 
 def with_defaults(spec: RunSpec, lengths: Lengths) -> RunSpec:

@@ -9,7 +9,7 @@ import simpy
 from netsim.experiment.execution import settling
 from netsim.experiment.execution.layouts import with_fastest_layouts
 from netsim.experiment.execution.pace import FellBehind, Pace
-from netsim.experiment.execution.saturation_search import at_saturation, seeks_saturation
+from netsim.experiment.execution.saturation_search import SaturationSearch
 from netsim.experiment.results.measures import MEASURES
 from netsim.experiment.results.run import RunResult
 from netsim.experiment.results.series import series_tables
@@ -60,9 +60,11 @@ def check_network(spec: RunSpec) -> None:
 
 def simulate(spec: RunSpec, on_progress: Callable[[float], None] = lambda _: None) -> RunResult:
     """Do one run. Whatever goes wrong is this run's failure, and not the sweep's."""
-    search = at_saturation if seeks_saturation(spec) else with_fastest_layouts
     try:
-        return search(spec, lambda each: _simulate_until_settled(each, on_progress))
+        if spec.seeks_saturation:
+            flight = spec.model(_fabric_of(spec.topology)[0]).longest_flight
+            return SaturationSearch(spec, flight, _simulate_until_settled, on_progress).run()
+        return with_fastest_layouts(spec, lambda each: _simulate_until_settled(each, on_progress))
     except FellBehind as error:
         return RunResult(spec.resolved(), failure(spec, "").metrics | {"status": "stopped"}, warnings=[str(error)])
     except (RunError, InputError) as error:
@@ -83,7 +85,7 @@ def _simulate_until_settled(given: RunSpec, on_progress: Callable[[float], None]
     result: RunResult | None = None
     while True:
         try:
-            shorter, (result, requests) = result, _simulate(spec, on_progress)
+            shorter, (result, requests) = result, _simulate(given, spec, on_progress)
             if shorter and not shorter.error:  # a setting may have had its effect by deciding the length
                 result.unused = {key: why for key, why in result.unused.items() if key in shorter.unused}
         except TooShort as error:
@@ -96,17 +98,17 @@ def _simulate_until_settled(given: RunSpec, on_progress: Callable[[float], None]
         result.metrics["wall_time_s"] = clock_without_compiling() - started
         if not (lengths := settling.left_to_netsim(given, requests)):
             return result
-        if lengthenings == settling.MAX_LENGTHENINGS or not (longer := settling.lengthened(spec, lengths)):
-            result.warnings.append(settling.AT_THE_CAP)
+        if lengthenings == settling.MAX_LENGTHENINGS or not (longer := settling.lengthened(given, spec, requests)):
+            result.warnings.append(settling.at_the_cap(spec, lengths))
             return result
         spec, lengthenings = longer, lengthenings + 1
         gc.collect(1)
 
 
-def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> tuple[RunResult, list[Lengths]]:
-    """Return a run's result, and its workload's requests for a longer run."""
-    fabric, usages = _fabric_of(given.topology)
-    spec = given.model_copy(update={"topology": fabric.hardware})  # equal, and the very one that the fabric reads
+def _simulate(given: RunSpec, spec: RunSpec, on_progress: Callable[[float], None]) -> tuple[RunResult, list[Lengths]]:
+    """Return the result of `spec`, which is the given run or a longer one, and its requests for a longer run."""
+    fabric, usages = _fabric_of(spec.topology)
+    spec = spec.model_copy(update={"topology": fabric.hardware})  # equal, and the very one that the fabric reads
     with watching(spec, usages) as usages:
         network = Network(simpy.Environment(), spec.model(fabric), engine=spec.engine)
         network = network.for_job(0, spec.workload.traffic_class)
@@ -128,6 +130,7 @@ def _simulate(given: RunSpec, on_progress: Callable[[float], None]) -> tuple[Run
         *network.warnings,
         *network.fault_timeline.without_effect(outcome.measured_from, end, is_used, network.computing_places),
         *outcome.warnings,
+        *(text for key, text in outcome.imprecise.items() if settling.is_left_to_netsim(given, key)),
         *network.engine_warnings(),
     ]
     # A study of storage need not tell networks apart, but one of jobs is about the network that they share.

@@ -16,6 +16,7 @@ from netsim.network.technologies import DEFAULT_TECHNOLOGY, TECHNOLOGIES, with_s
 from netsim.support import fingerprint, usercode
 from netsim.support.errors import located
 from netsim.support.settings import KeyProblem, Time, by_kind, choose, one_of
+from netsim.support.watch import peek
 from netsim.topology.fabric import Fabric
 from netsim.topology.kinds import AnyTopology
 from netsim.topology.spec import TopologySpec
@@ -50,7 +51,16 @@ class RunSpec(NetworkSpec):
                     self.class_number(name)
         if clashes := {f"{each}_class" for each in self.classes or ()}.intersection(self.workload.job_names()):
             raise KeyProblem("workload", f"the job '{min(clashes)}' would share its metrics with a class; rename it")
+        if self.seeks_saturation and any(fault.at or fault.until for fault in self.faults):
+            raise KeyProblem(
+                "faults", "`load: saturation` needs a network that does not change; remove `at` and `until`"
+            )
         return self
+
+    @property
+    def seeks_saturation(self) -> bool:
+        """Whether the run leaves its load for netsim to find."""
+        return self.workload.kind == "synthetic" and isinstance(peek(self.workload, "load"), str)
 
     def needs_of_engine(self) -> Needs:
         """Say what the network and the workload need of an engine."""

@@ -118,7 +118,7 @@ class OpenLoopJobs(Workload):
         windows = self._windows(network)
         drained = yield from self._drain(network, offered, [window.drain for window in windows])
 
-        figures, notes, lengths, longer = {}, [], Lengths(), list[Lengths]()
+        figures, notes, lengths, longer, imprecise = {}, [], Lengths(), list[Lengths](), {}
         if self._all_stop:
             end, delivered, link_use = network.now, network.counters().accounts["bytes"], network.port_use()
             if left := _in_network(network):
@@ -130,6 +130,9 @@ class OpenLoopJobs(Workload):
             figures[job.placed.name], lengths = own, lengths | self._keyed(index, window._asdict())
             notes += [f"{job.placed.name}: {note}" for note in job.load.notes + verdict.warnings]
             longer += [self._keyed(index, request) for request in verdict.longer]
+            if verdict.imprecision and job.placed.stop == NEVER:
+                (key,) = self._keyed(index, {"duration": window.duration})
+                imprecise[key] = f"{job.placed.name}: {verdict.imprecision}"
         accounts, histograms = network.counters().by_account
         for own, size in zip(figures.values(), delivered.sum(axis=1).tolist(), strict=True):
             own["bytes_delivered"] = size
@@ -144,7 +147,7 @@ class OpenLoopJobs(Workload):
         whole = account_metrics(accounts, histograms, end)
         metrics |= {name: whole[name] for name in ("bytes_delivered", "throughput_bytes_per_s")}
         outcome = Outcome(metrics, link_use, end, warnings, accounts=(accounts, histograms), job_prefixes=prefixes)
-        return replace(outcome, lengths=lengths, longer=longer)
+        return replace(outcome, lengths=lengths, longer=longer, imprecise=imprecise)
 
     def _keyed(self, index: int, lengths: Lengths) -> Lengths:
         """Return a job's lengths by their dotted keys. A length that was given for all jobs keeps its plain key."""

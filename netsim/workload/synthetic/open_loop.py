@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import simpy
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from netsim.network import Network
 from netsim.network.meter import LINK_USE
@@ -33,6 +33,7 @@ from netsim.workload.synthetic.saturation import (
 
 DRAIN_CHECKS = 32
 SATURATION = "saturation"  # as a load
+_FINEST, _COARSEST = 0.002, 0.5  # precisions
 _WHEN_MEASURED = "where all traffic is synthetic; beside other jobs it is background traffic, sent as messages"
 
 
@@ -46,11 +47,17 @@ def _load_or_saturation(given: Any) -> float | str:
     raise BadValue(f"expected a number above 0 and at most 1, or `{SATURATION}`, not {given!r:.80}{remedy}")
 
 
+def _within_reach(precision: float) -> float:
+    if not _FINEST <= precision <= _COARSEST:
+        raise BadValue(f"expected a share from {_FINEST:.1%} to {_COARSEST:.0%}, such as 2% or 0.02")
+    return precision
+
+
 class Timing(Settings):
     """These are the settings of a synthetic workload that decide when packets are created and measured."""
 
     load: Annotated[float | str, taking(_load_or_saturation, share_or=SATURATION)] = 0.5
-    precision: Annotated[Share, Field(ge=0.002, le=0.5)] = used_only(
+    precision: Annotated[Share, AfterValidator(_within_reach)] = used_only(
         0.02, "by open-loop traffic that has no `duration`"
     )
     warmup: Time | None = used_only(None, _WHEN_MEASURED)
@@ -138,7 +145,7 @@ class OpenLoop(Workload):
         latency = latency_metrics(meter)["latency_mean_s"]
         precision = spec.precision_for(spec.duration)
         seen = Observed(load, slots, meter.tallies, offered, injected, accepted, has_drained, latency, precision)
-        saturated, warnings, longer, errors = judge(network, window, seen, faults, "workload.warmup")
+        saturated, warnings, longer, errors, imprecision = judge(network, window, seen, faults, "workload.warmup")
         if saturated:
             meter.histogram[:] = 0
 
@@ -154,6 +161,7 @@ class OpenLoop(Workload):
         }
         warnings = self.notes + warnings + datagram_warnings(network)
         outcome = Outcome(metrics, use, duration, warnings, lengths=window._asdict(), longer=longer)
+        outcome.imprecise = {"duration": imprecision} if imprecision else {}
         if network.keeps_accounts:
             accounts, _ = outcome.accounts = network.counters().by_account
             accounts["bytes"] = accounts["accepted"] * network.settings.packet_size

@@ -33,16 +33,25 @@ class Errors(NamedTuple):
             for name, (mean, error) in figures.items()
         }
 
-    def growth_for(self, precision: float, is_saturated: bool) -> float:
-        """Return the factor by which the window must grow to reach a precision, which is 1 if it has.
+    def _judged(self, is_saturated: bool) -> float:
+        """Return the error that a precision applies to.
 
         A saturated run has no latency, so its accepted load counts. A steady rise of latency counts as an error, since
         the queues may be far from their final length.
         """
-        error = self.accepted_load if is_saturated else max(self.latency, self.latency_rise)
-        if error <= precision:
+        return self.accepted_load if is_saturated else max(self.latency, self.latency_rise)
+
+    def growth_for(self, precision: float, is_saturated: bool) -> float:
+        """Return the factor by which the window must grow to reach a precision, which is 1 if it has."""
+        if (error := self._judged(is_saturated)) <= precision:
             return 1
         return min(max(_SPARE * (error / precision) ** 2, _LEAST_GROWTH), _MOST_GROWTH)
+
+    def shortfall(self, precision: float, is_saturated: bool) -> str:
+        """Word a warning that a precision was not reached."""
+        figure, error = "accepted load" if is_saturated else "mean latency", self._judged(is_saturated)
+        reached = f", but only to {100 * error:.3g}%" if error < 1 else ""
+        return f"the {figure} is not known to the {100 * precision:g}% of `precision`{reached}"
 
 
 def errors_of(trends: Records) -> Errors:

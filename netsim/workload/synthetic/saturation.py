@@ -16,10 +16,10 @@ _SHORTFALL = 0.02  # of the offered packets, beyond chance
 _LATENCY_GROWTH = 1.25  # from the window's first quarter to its last
 _FEWEST_PACKETS = 50  # in a quarter, for its mean latency to count
 _UNSETTLED = 0.03  # a change of throughput within the window, beyond chance
-_SURE_FLIGHTS = 50  # through the network, in a window that has surely seen its links fill
+SURE_FLIGHTS = 50  # through the network, in a window that has surely seen its links fill
 _FEWEST_MEASURED, _PLENTY_MEASURED = 100, 100_000  # packets
 # The first warm-up and duration are about so many packet times at 400 Gb/s. Slower links get as many.
-_WARMUP_PACKETS, _DURATION_PACKETS = 250, 1250
+_WARMUP_PACKETS, DURATION_PACKETS = 250, 1250
 _NEARLY = 0.8  # of such a length, which is enough
 _UNSURE = "saturated, though most of the load was accepted: {} shows whether that lasts"
 
@@ -53,6 +53,7 @@ class Verdict(NamedTuple):
     warnings: list[str]
     longer: list[Lengths]
     errors: Errors
+    imprecision: str = ""  # a warning, for a `duration` that was left to netsim
 
 
 def judge(network: Network, window: Window, seen: Observed, changes: list[int], warmup_key: str) -> Verdict:
@@ -71,15 +72,17 @@ def judge(network: Network, window: Window, seen: Observed, changes: list[int], 
     if not warning and not changes_before_end({}) and (sign := _sign_of_unsettled(seen)):
         warning = f"throughput had not settled: {sign}; raise {warmup_key}"
         longer = {"warmup": max(LONGER * window.warmup, window.warmup + window.duration)}
-    precise: Lengths = {}
+    precise, imprecision = Lengths(), ""
     if (growth := errors.growth_for(seen.precision, saturated)) > 1 and seen.accepted:
         duration = round(growth * window.duration)
         # The longer warm-up keeps the bias from the empty start below the smaller error.
         precise = {"duration": duration, "warmup": max(window.warmup, duration // 5)}
+        # Across a change there is no steady state to be precise about.
+        imprecision = "" if changes_before_end({}) else errors.shortfall(seen.precision, saturated)
     # A window that grew past a change would measure another state of the network.
     requests = [each for each in (longer, precise, *_for_enough_packets(window, seen, saturated)) if each]
     requests = [each for each in requests if "drain" in each or not changes_before_end(each)]
-    return Verdict(saturated, [warning] if warning else [], requests, errors)
+    return Verdict(saturated, [warning] if warning else [], requests, errors, imprecision)
 
 
 def _saturation(network: Network, window: Window, seen: Observed) -> tuple[bool, str, Lengths]:
@@ -89,17 +92,18 @@ def _saturation(network: Network, window: Window, seen: Observed) -> tuple[bool,
     has_lost = not seen.has_drained and network.port_use()["drops"].any()
     faults = network.settings.faults
     has_failed = any(fault.speed == 0 and 0 < fault.at <= network.env.now for fault in faults)
-    if has_lost and not has_failed:
+    if has_lost and not (has_failed or network.settings.link_loss):
         return True, _UNSURE.format("some packets were dropped; a lossless `flow_control`"), {}
     is_rising, is_sure = _latency_trend(seen.trends, seen.load, window.duration, network)
-    if is_rising and is_sure and window.duration >= _SURE_FLIGHTS * network.model.longest_flight:
+    if is_rising and is_sure and window.duration >= SURE_FLIGHTS * network.model.longest_flight:
         return True, "", {}
     if is_rising:
         # A longer warm-up alone would hide a slow rise, so `duration` comes first.
         longer = {"duration": LONGER * window.duration, "warmup": LONGER * window.warmup}
         return True, _UNSURE.format("latency was still rising; a longer `duration`"), longer
     if has_lost:
-        return False, "a failure lost some packets, so the latencies are those of the packets that arrived", {}
+        cause = "a failure" if has_failed else "`link_loss`"
+        return False, f"{cause} lost some packets, so the latencies are those of the packets that arrived", {}
     if not seen.has_drained:
         warning = _UNSURE.format("some packets had not arrived after the drain; a longer `drain`")
         return True, warning, {"drain": LONGER * window.drain}
@@ -119,9 +123,12 @@ def _sign_of_unsettled(seen: Observed) -> str:
 def _for_enough_packets(window: Window, seen: Observed, is_saturated: bool) -> list[Lengths]:
     """Return the lengths that slow links or a light load need, since queues settle in packets and not in seconds."""
     packet_time = int(seen.packet_times.max())
-    duration = _DURATION_PACKETS * packet_time
-    # Congestion takes time to spread, so a short window may overstate what an overloaded network accepts.
-    duration = max(duration, FIRST_DURATION) if is_saturated else shortened(duration, seen.packet_times, seen.load)
+    duration = DURATION_PACKETS * packet_time
+    if not is_saturated:
+        duration = shortened(duration, seen.packet_times, seen.load)
+    elif _NEARLY * duration <= FIRST_DURATION:
+        # Congestion takes time to spread, so a short window may overstate what an overloaded network accepts.
+        duration = FIRST_DURATION
     duration = max(duration, duration_for_some_packets(seen.packet_times, seen.load))
     wanted = {"warmup": _WARMUP_PACKETS * packet_time, "duration": duration}
     return [{key: length} for key, length in wanted.items() if getattr(window, key) < _NEARLY * length]
