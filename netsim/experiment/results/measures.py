@@ -73,11 +73,12 @@ def measure_links(network: Network, outcome: Outcome) -> dict[str, Any]:
         metrics[f"{name}_utilisation_mean"] = float(busy[own].mean()) / elapsed
         metrics[f"{name}_utilisation_max"] = float(busy[own].max()) / elapsed
         metrics[f"{name}_stalled_mean"] = float(stalled[own].mean()) / elapsed
-    metrics["busiest_links"] = ", ".join(
-        f"{fabric.link_name(port)} {busy[port] / elapsed:.0%}"
-        for port in np.argsort(-busy, kind="stable")[:_BUSIEST_NAMED]
-        if busy[port]
-    )
+    named: dict[str, float] = {}  # parallel cables share a name
+    for port in np.argsort(-busy, kind="stable"):
+        if not busy[port] or len(named) == _BUSIEST_NAMED:
+            break
+        named.setdefault(fabric.link_name(port), busy[port] / elapsed)
+    metrics["busiest_links"] = ", ".join(f"{name} {share:.0%}" for name, share in named.items())
     metrics["link_time_s"] = seconds(outcome.link_time)
     return metrics
 
