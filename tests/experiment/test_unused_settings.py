@@ -131,3 +131,9 @@ def test_a_cases_key_that_a_sweep_overrides_is_named():
     sweep = {"topology": [switch(4, bandwidth="800Gb/s")]}
     (record,) = run(switch(4), REDUCE, cases={"slow": {"topology.bandwidth": "1Gb/s"}}, sweep=sweep).records()
     assert "topology.bandwidth of this case has no effect" in warnings_of(record)
+
+
+def test_a_runs_stored_settings_run_again_without_warnings():
+    workload = {"kind": "collective", "op": "all_to_all", "size": "1MB"}
+    settings = netsim.run({"topology": FAT_TREE_16, "workload": workload}, quiet=True).settings(0)
+    assert netsim.run(settings, quiet=True).records()[0]["warnings"] == []

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from netsim.support.watch import Usages, peek
+from netsim.topology.hardware.prices import Prices
 
 # By a setting's path, whether it was read and yet overruled, and the end of the warning about it.
 Unused = dict[str, tuple[bool, str]]
@@ -85,6 +86,7 @@ def _steps_to(section: Any, dotted_key: str) -> Iterator[tuple[str, str, BaseMod
 
 def _is_filled_in(section: BaseModel, key: str) -> bool:
     """Tell whether a key merely repeats its default in a section that lists every key, as stored settings do."""
-    if peek(section, key) != type(section).model_fields[key].default:
+    is_price = isinstance(section, Prices)  # a price list is data, and is written out whole
+    if not is_price and peek(section, key) != type(section).model_fields[key].default:
         return False
     return all(name in section.model_fields_set for name, value in vars(section).items() if value is not None)
