@@ -151,6 +151,24 @@ def _print_summary(results: "Results") -> None:
         remark(note)
 
 
+def _print_design(stored: dict[str, Any]) -> None:
+    from netsim.report import design
+    from netsim.report.wording import printable
+
+    found = design.as_latest(stored)
+    print("\n".join(map(printable, [*design.opening_lines(found), ""])))
+    print_table(design.finalists_table(found))
+    if (others := design.candidates_table(found)).rows:
+        print()
+        print_table(others)
+    if left_out := len(design.runners_up(found)) - len(others.rows):
+        print(f"and {left_out} more, which `netsim report` lists")
+    print("\n".join(map(printable, ["", *found["confidence"], *found["price_changes"], ""])))
+    print(design.experiment_text(found))
+    for assumption in found["assumptions"]:
+        remark(printable(f"note: {assumption}"))
+
+
 def _plots_beside(results: Path) -> Path:
     return results.with_name(f"{results.stem}-plots")
 
@@ -172,11 +190,7 @@ def show(
     elif as_csv:
         print(tables.as_csv(results), end="")
     elif results.design:
-        from netsim.report.design import candidates_table
-        from netsim.report.wording import printable
-
-        print(printable(results.description), end="\n\n")
-        print_table(candidates_table(results.design))
+        _print_design(results.design)
     else:
         _print_summary(results)
 
@@ -276,7 +290,6 @@ def design(
 ) -> None:
     """Try the networks that could be built, and recommend one."""
     from netsim.experiment.studies.design.search import plan_search, run_search
-    from netsim.report.design import candidates_table, experiment_text, finalists_table, opening_lines
     from netsim.report.wording import printable
 
     with working("finding candidates"):
@@ -287,15 +300,7 @@ def design(
     if as_json:
         print_json(found)
     else:
-        print("\n".join(map(printable, [*opening_lines(found), ""])))
-        print_table(finalists_table(found))
-        if (others := candidates_table(found)).rows:
-            print()
-            print_table(others)
-        print("\n".join(map(printable, ["", *found["confidence"], *found["price_changes"], ""])))
-        print(experiment_text(found))
-        for assumption in found["assumptions"]:
-            remark(printable(f"note: {assumption}"))
+        _print_design(found)
     for name, error in found["failures"].items():
         remark(printable(f"failed ({name}): {error}"))
     remark(f"results: {output}; `netsim report {output}` writes them as a page")

@@ -86,6 +86,13 @@ def test_a_large_study_skips_and_stops_runs_and_still_makes_the_same_choice(aim,
     assert "at least" in page(netsim.load("study.h5"))
 
 
+def test_a_purchase_that_fits_one_switch_buys_one_switch_under_that_name_and_show_repeats_the_design():
+    study = write_yaml(Path("few.yaml"), STUDY | QUICK | {"gpus": 16, "families": ["fat_tree", "dragonfly"]})
+    printed = cli("design", study, "-j", 1).stdout
+    assert printed.startswith("Build one switch.")
+    assert cli("show", "few.h5").stdout == printed
+
+
 def planned(**settings):
     found = plan_search(write_yaml(Path("study.yaml"), STUDY | settings), {})
     return found.study, found.options
@@ -99,6 +106,12 @@ def test_infiniband_bounds_ethernet_only_on_trees_and_roce_bounds_no_other(famil
     assert [shared_loss(infiniband, other, study) for other in (roce, ultra)] == [from_infiniband] * 2
     assert [shared_loss(roce, other, study) for other in (infiniband, ultra)] == [0, 0]
     assert shared_loss(ultra, roce, study) == 0.5
+
+
+def test_no_other_technology_bounds_one_that_has_the_users_own_routing():
+    study, options = planned(technologies={"infiniband": {}, "ultra_ethernet": {"routing": "spray"}})
+    infiniband, ultra = (each for each in options if each.settings["topology"] == options[0].settings["topology"])
+    assert shared_loss(infiniband, ultra, study) == shared_loss(ultra, infiniband, study) == 0
 
 
 @pytest.mark.parametrize(("dearer_by", "is_chosen"), [(0.005, True), (0.02, False)])

@@ -4,12 +4,11 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
-from netsim.experiment.results.run import Row
+from netsim.experiment.results.run import Record, Row
 from netsim.support.metrics import describe
 
-Record = dict[str, Any]
+IDLE_SWEEP = "the sweep of"  # begins each warning
 
 _MEANT_TO_AGREE = ("engine", "threads", "tolerance", "topology.prices", "topology.racks")
 
@@ -63,6 +62,6 @@ def _agree(first: Record, second: Record, on_price: bool = False) -> bool:
 
 def _warning(keys: list[str], same_price: bool) -> str:
     if keys == ["seed"]:
-        return "the sweep of seed has no effect: every seed gives the same results, so nothing random decides them"
+        return f"{IDLE_SWEEP} seed has no effect: every seed gives the same results, so nothing random decides them"
     what = "the results" if same_price else "the results but for cost and power"
-    return f"the sweep of {', '.join(keys)} has no effect on {what}: every value gives the same times and rates"
+    return f"{IDLE_SWEEP} {', '.join(keys)} has no effect on {what}: every value gives the same times and rates"

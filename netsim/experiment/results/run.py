@@ -9,6 +9,7 @@ from netsim import __version__
 from netsim.experiment.spec.unused import Unused, Written
 from netsim.support.metrics import Metric, declare
 
+Record = dict[str, Any]  # a run's swept settings and metrics, by name
 declare(Metric("status", "", "status"), Metric("engine", "", "engine"), Metric("wall_time_s", "s", "wall time"))
 
 

@@ -8,9 +8,8 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
+from netsim.experiment.results.run import Record
 from netsim.support.metrics import INTERVAL, describe
-
-Record = dict[str, Any]
 
 
 def is_missing(value: Any) -> bool:

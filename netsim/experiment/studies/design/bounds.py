@@ -9,7 +9,6 @@ from netsim.experiment.studies.design.options import Option
 from netsim.experiment.studies.design.study import Study
 from netsim.support.units import PS_PER_S, TIME
 
-IN_ORDER_OF_TRIAL = ("infiniband", "ultra_ethernet", "roce")  # from the quickest to simulate
 _ROCE_SHARE = 0.5  # of Ultra Ethernet's loss, the least that RoCE is taken to lose on the same topology
 _SLACK = 0.02  # of the whole time, since a delay can be made up a little
 
@@ -17,7 +16,8 @@ _SLACK = 0.02  # of the whole time, since a delay can be made up a little
 class _Patience(NamedTuple):
     """How much of its allowance a run may use early. A step repeats itself, so a run that loses time goes on losing it.
 
-    The delay may be allowance x (`first_share` + `pace` x the share of the time that has passed), or `least_delay`.
+    The delay may be allowance x (`first_share` + `pace` x the share of the time that has passed), or `least_delay` if
+    that is more. It may never be more than the whole allowance.
     """
 
     first_share: float
@@ -36,12 +36,12 @@ def shared_loss(option: Option, other: Option, study: Study) -> float:
         return 0
     if own == others:
         return 1
-    if not study.has_defaults(own):
+    if not (study.has_defaults(own) and study.has_defaults(others)):
         return 0
     if own == "infiniband":
         # Outside trees, the congestion that spreads in a lossless network can cost more than Ethernet loses.
         return float(option.is_tree)
-    return _ROCE_SHARE * (own == "ultra_ethernet" and others == "roce" and study.has_defaults(others))
+    return _ROCE_SHARE * (own == "ultra_ethernet" and others == "roce")
 
 
 def milestones_for(option: Option, progress: list[list[float]], total_s: float, loss: float) -> list[tuple[str, float]]:

@@ -8,18 +8,19 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from netsim import catalogue
-from netsim.experiment.execution.plan import Run, make_plan
+from netsim.experiment.execution.plan import Run
+from netsim.experiment.studies.design.runs import plan_run
 from netsim.experiment.studies.design.study import Study, newest_prices
 from netsim.experiment.studies.design.topologies import one_switch
+from netsim.network.features import OPEN_LOOP_NEEDS, Feature
 from netsim.support.arithmetic import ceil_div
-from netsim.support.errors import InputError, located
+from netsim.support.errors import InputError, NoRoom, located
 from netsim.support.settings import choose, parse
 from netsim.topology.hardware.gpu import Gpu
 from netsim.topology.hardware.node import Node
 from netsim.topology.hardware.prices import Prices
 from netsim.topology.hardware.spec import Hardware
 
-Settings = dict[str, Any]
 _USUAL_PLACEMENT, _MOST_JOBS = "fragments", 16
 _MOST_SPARE_NODES = 0.5  # as a share, where a workload's groups do not fill the nodes
 _HOURS_IN_A_YEAR = 8766
@@ -29,7 +30,7 @@ class Scenario(NamedTuple):
     """What a cluster runs at one time: one of the study's workloads, or several as jobs."""
 
     name: str
-    workload: Settings
+    workload: dict[str, Any]
     prefixes: dict[int, list[str]]  # by the number of each of the study's workloads, the prefixes of its metrics
     gpus: int  # that it uses
     rough_seconds: float  # of a run
@@ -51,7 +52,7 @@ class Cluster:
     """Nodes of one kind, without a network."""
 
     name: str  # of its node, or empty if the study has only one kind
-    hardware: Settings
+    hardware: dict[str, Any]
     node: Node
     nodes: int
     scenarios: list[Scenario]
@@ -83,12 +84,12 @@ class Cluster:
         return parts | {"cluster_cost_usd": network_usd + sum(parts.values()), "cluster_power_w": power}
 
 
-def jobs_of(workload: Settings) -> list[Settings]:
+def jobs_of(workload: dict[str, Any]) -> list[dict[str, Any]]:
     """List a workload's jobs, or else the workload itself."""
     return workload.get("jobs") or [workload]
 
 
-def placed(workload: Settings, placement: str, overrules: bool = True) -> Settings:
+def placed(workload: dict[str, Any], placement: str, overrules: bool = True) -> dict[str, Any]:
     """Return a workload, or each of its jobs, with a placement. A list of places is always kept."""
     if "jobs" in workload:
         return workload | {"jobs": [placed(job, placement, overrules) for job in workload["jobs"]]}
@@ -108,7 +109,7 @@ def _name_of(workload: Any) -> str:
     return str(workload.get("name") or " ".join(str(each) for each in (subject, ending, workload.get("size")) if each))
 
 
-def clusters_of(study: Study, hardware: Settings) -> list[Cluster]:
+def clusters_of(study: Study, hardware: dict[str, Any]) -> list[Cluster]:
     """Return a cluster for each of the study's nodes. Raises InputError if a workload cannot run on one."""
     given = hardware.get("node")
     if not isinstance(given, list):
@@ -125,7 +126,7 @@ def clusters_of(study: Study, hardware: Settings) -> list[Cluster]:
     ]
 
 
-def _cluster(study: Study, name: str, hardware: Settings, may_grow: bool) -> Cluster:
+def _cluster(study: Study, name: str, hardware: dict[str, Any], may_grow: bool) -> Cluster:
     """Return the cluster with the fewest nodes that hold the study's GPUs, and on which its workloads can be placed."""
     parsed = parse(Hardware, hardware)
     node, newest = parsed.servers(0).node, catalogue.read("prices", newest_prices())
@@ -142,7 +143,7 @@ def _cluster(study: Study, name: str, hardware: Settings, may_grow: bool) -> Clu
             )
         except InputError as error:
             nodes += 1
-            if not (may_grow and "room for" in str(error) and nodes <= fewest * (1 + _MOST_SPARE_NODES) + 1):
+            if not (may_grow and isinstance(error, NoRoom) and nodes <= fewest * (1 + _MOST_SPARE_NODES) + 1):
                 raise InputError(f"on {name}: {error}" if name else str(error)) from None
 
 
@@ -157,21 +158,19 @@ def _entry_for(gpu: Gpu, prices: Prices) -> str:
 class _Planner:
     """Works out what runs together on a cluster."""
 
-    def __init__(self, study: Study, topology: Settings, node: Node, may_grow: bool) -> None:
+    def __init__(self, study: Study, topology: dict[str, Any], node: Node, may_grow: bool) -> None:
         self._may_grow = may_grow
         self._study, self._topology, self.names = study, topology, list[str]()
         self._places = topology["endpoints"] // node.nic_count * node.gpus
 
     def _run(self, workload: Any) -> Run:
-        experiment = {"topology": self._topology, "workload": workload, "engine": "flow", "seed": self._study.seed}
         try:
-            return make_plan(experiment).runs[0]
+            return plan_run({"topology": self._topology, "workload": workload, "seed": self._study.seed})
         except InputError as error:
-            if "synthetic traffic" in str(error):
+            if OPEN_LOOP_NEEDS[Feature.OPEN_LOOP] in str(error):
                 raise InputError("workloads: a design takes synthetic traffic only as a job beside others") from None
-            raise InputError(
-                re.sub(r"^experiment: workload\b", "workloads", str(error)).removeprefix("experiment: ")
-            ) from None
+            message = re.sub(r"^experiment: workload\b", "workloads", str(error)).removeprefix("experiment: ")
+            raise (NoRoom if isinstance(error, NoRoom) else InputError)(message) from None
 
     def _number_for(self, given: Any) -> int:
         """Name a workload, and return its number."""
@@ -179,7 +178,7 @@ class _Planner:
         self.names.append(f"{name} ({len(self.names) + 1})" if name in self.names else name)
         return len(self.names) - 1
 
-    def _written(self, given: Any) -> tuple[Settings, int]:
+    def _written(self, given: Any) -> tuple[dict[str, Any], int]:
         """Return a workload's settings, and the GPUs that it takes."""
         given = given if isinstance(given, dict) else catalogue.read("workload", str(given))
         given = {key: value for key, value in given.items() if key != "name"}
@@ -193,7 +192,7 @@ class _Planner:
 
     def scenarios(self) -> list[Scenario]:
         """A workload that fills the cluster runs alone. The others share it, in as many copies as fit."""
-        found, sharing = [], dict[int, tuple[Settings, int]]()
+        found, sharing = [], dict[int, tuple[dict[str, Any], int]]()
         for given in self._study.workloads:
             workload, gpus = self._written(given)
             if "jobs" in workload:
@@ -209,7 +208,7 @@ class _Planner:
             sharing = {number: each for number, each in sharing.items() if number not in scenario.prefixes}
         return found
 
-    def _of_jobs(self, workload: Settings, as_written: list[Any]) -> Scenario:
+    def _of_jobs(self, workload: dict[str, Any], as_written: list[Any]) -> Scenario:
         with suppress(InputError):  # jobs that are smaller than a node may have to share nodes
             self._run(in_fragments := placed(workload, _USUAL_PLACEMENT, overrules=False))
             workload = in_fragments
@@ -219,14 +218,14 @@ class _Planner:
         gpus = len(set(run.spec.workload.prepare(run.spec.topology, run.spec.seed).places.tolist()))
         return Scenario(" + ".join(self.names[each] for each in prefixes), workload, prefixes, gpus, run.rough_seconds)
 
-    def _alone(self, number: int, workload: Settings, gpus: int) -> Scenario:
+    def _alone(self, number: int, workload: dict[str, Any], gpus: int) -> Scenario:
         in_fragments = placed(workload, _USUAL_PLACEMENT, overrules=False)
         if self._may_grow:  # this asks for more nodes if groups would straddle them
             self._run(in_fragments)
         workload = in_fragments if gpus < self._places else workload
         return Scenario(self.names[number], workload, {number: [""]}, gpus, self._run(workload).rough_seconds)
 
-    def _shared(self, sharing: dict[int, tuple[Settings, int]]) -> Scenario:
+    def _shared(self, sharing: dict[int, tuple[dict[str, Any], int]]) -> Scenario:
         """Deal the workloads in turn, until no further copy fits."""
         numbers: list[int] = []
         free = self._study.gpus

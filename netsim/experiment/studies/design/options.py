@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netsim.experiment.studies.design.clusters import Cluster
+from netsim.experiment.studies.design.clusters import Cluster, Scenario
+from netsim.experiment.studies.design.runs import RunRequest
 from netsim.experiment.studies.design.study import Study
 from netsim.experiment.studies.design.topologies import TREES
 
 RESOLUTION = 0.01  # times, and costs of the work, that are closer than this are taken to be the same
+GAIN_OF_A_LAYOUT = 1.03  # that a network's own layout is allowed to have over the non-blocking switch's
 # Of the time that a network adds to a non-blocking switch's. It covers 95% of the errors in docs/validation.md.
 _ERROR_OF_A_LOSS = 0.25
 _THINNING = ("oversubscription", "global_links_per_switch", "parallel_links")
@@ -35,7 +37,7 @@ class Option:
     fatness: float  # orders the networks of one shape, whatever their technology
     ideal_s: list[float] = field(default_factory=list)  # on a non-blocking switch
     first_s: list[float] = field(default_factory=list)  # on the first seed; or where that has not run, a lower bound
-    runs: dict[int, Any] = field(default_factory=dict)  # by scenario, the request that gave its first times
+    runs: dict[int, RunRequest] = field(default_factory=dict)  # by scenario, the request that gave its first times
     seeds_s: list[list[float]] = field(default_factory=list)  # of a finalist, for each seed
     placements_s: dict[str, list[float]] = field(default_factory=dict)  # of a finalist, for each other placement
     error: str = ""  # why a run failed
@@ -99,6 +101,17 @@ class Option:
         """The relative uncertainty of the times: half their range over the seeds, plus the engine's own error."""
         spread = np.ptp(self.seeds_s, axis=0) / 2 / self.times_s if self.seeds_s else 0
         return float(np.max(spread)) + RESOLUTION + _ERROR_OF_A_LOSS * max(1 - 1 / self.slowdown, 0)
+
+    def note_run(self, scenario: int, request: RunRequest, times: dict[int, float]) -> None:
+        """Keep a scenario's run on the first seed, with the time of each of its workloads."""
+        self.runs[scenario] = request
+        for workload, time in times.items():
+            self.first_s[workload] = time
+
+    def request(self, scenario: Scenario, workload: Any, seed: int, label: str = "", **more: Any) -> RunRequest:
+        """Return a request to run a workload, which stands for a scenario, on this option's network."""
+        settings = self.settings | {"workload": workload, "seed": seed} | more
+        return RunRequest(self.name, f"{scenario.name}, {label}" if label else scenario.name, settings)
 
     def slowdown_of(self, times: list[float]) -> float:
         """Return the largest ratio of a workload's time in `times` to its time on a non-blocking switch."""

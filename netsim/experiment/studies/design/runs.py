@@ -2,15 +2,16 @@
 
 from contextlib import suppress
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from netsim.experiment.execution.plan import Plan, Run, make_plan
 from netsim.experiment.execution.runner import execute, index_of
 from netsim.experiment.results.results import Results
+from netsim.experiment.results.run import Record
 from netsim.experiment.results.store import Store
 from netsim.support.errors import InputError
 
-Record = dict[str, Any]
 NON_BLOCKING = "non-blocking switch"
 
 
@@ -33,6 +34,7 @@ class Runs:
         self._results: Results | None = None
         self._share_of_round = 0.0
         self._stored_before: set[str] = set()  # the runs of an interrupted search, which take no time now
+        self.to_come = 0  # the runs that are likely to follow those that were asked for
 
     def do(self, wanted: list[RunRequest]) -> None:
         """Do the requested runs that have not been done yet."""
@@ -59,7 +61,7 @@ class Runs:
     def _run_for(self, wanted: RunRequest) -> Run | str:
         if (key := repr(wanted.settings)) not in self._planned:
             try:
-                self._planned[key] = _planned(wanted.settings)
+                self._planned[key] = plan_run(wanted.settings)
             except InputError as error:
                 self._planned[key] = str(error).removeprefix("experiment: ")
         return self._planned[key]
@@ -67,12 +69,12 @@ class Runs:
     def _note_progress(self, share: float) -> None:
         self._share_of_round = share
 
-    def share_done(self, runs_to_come: int) -> float:
-        """Estimate the share of the work that is done, if so many more runs follow that are like those so far."""
+    def share_done(self) -> float:
+        """Estimate the share of the work that is done, if the runs to come are like those so far."""
         runs = self._plan.runs
         seconds = [run.rough_seconds * (run.id not in self._stored_before) for run in runs]
         done, asked = sum(seconds[: len(self._records)]), sum(seconds)
-        to_come = runs_to_come * sum(run.rough_seconds for run in runs) / max(len(runs), 1)
+        to_come = self.to_come * sum(run.rough_seconds for run in runs) / max(len(runs), 1)
         return (done + (asked - done) * self._share_of_round) / (asked + to_come) if asked else 0
 
     def store(self, design: dict[str, Any]) -> None:
@@ -85,6 +87,11 @@ class Runs:
         """Return the figures of a run that was asked for, with its `error` if it failed or was refused."""
         key = repr(wanted.settings)
         return self._records[self._rows[key]] if key in self._rows else {"error": self._planned[key]}
+
+    def times(self, wanted: RunRequest, prefixes: dict[int, list[str]]) -> dict[int, float]:
+        """Return each workload's time in a run, over all its copies, given the prefixes of the copies' metrics."""
+        record = self.record(wanted)
+        return {number: geometric_mean(time_of(record, each) for each in own) for number, own in prefixes.items()}
 
     def total_time(self, wanted: RunRequest) -> float:
         """Return the simulated time of a run that succeeded."""
@@ -103,7 +110,7 @@ class Runs:
             return group["progress"][:].tolist() if group and "progress" in group else []
 
 
-def _planned(settings: dict[str, Any]) -> Run:
+def plan_run(settings: dict[str, Any]) -> Run:
     """Return a run on `flow`, or on `hybrid` if it has a setting that `flow` refuses."""
     with suppress(InputError):
         return make_plan(settings | {"engine": "flow"}).runs[0]

@@ -1,4 +1,4 @@
-"""Runs whole workloads on the candidates that may still win, and then the finalists on more seeds and placements.
+"""Runs whole workloads on the candidates that may still win, and hands the best on to `finalists.py`.
 
 A small study runs every candidate. In a large one, each run also bounds the times of candidates that have not run
 (`bounds.py`), and a run is stopped once it has fallen too far behind to win.
@@ -8,18 +8,19 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsim.experiment.studies.design.bounds import IN_ORDER_OF_TRIAL, milestones_for, shared_loss
-from netsim.experiment.studies.design.clusters import Cluster, Scenario, clusters_of, placed
+from netsim.experiment.execution.engines import effort_on_flow
+from netsim.experiment.studies.design.bounds import milestones_for, shared_loss
+from netsim.experiment.studies.design.clusters import Cluster, clusters_of
+from netsim.experiment.studies.design.finalists import Finals
 from netsim.experiment.studies.design.options import (
+    GAIN_OF_A_LAYOUT,
     RESOLUTION,
     Option,
     longest_times,
-    nearest,
     objective,
     within_budget,
 )
@@ -29,14 +30,21 @@ from netsim.experiment.studies.design.topologies import feasible_topologies, one
 from netsim.experiment.studies.design.verdict import verdict
 from netsim.network.technologies import TECHNOLOGIES
 from netsim.support.errors import RunError, located
-from netsim.support.progress import say, task
+from netsim.support.progress import task
 
 _QUICK_S = 30  # of rough CPU time; a study that takes less runs every candidate
 _RUNS_IN_A_ROUND = 4  # whatever the cores, so that the answer does not depend on them
-_FINALISTS = 3
-# A stopped run had more than this much slack over its limit. So a slightly slower seed of the best does not reopen it.
+# A stopped run is taken to be this much slower than its limit. Otherwise the candidate would run again whenever more
+# seeds showed the best candidate to be a little slower.
 _JUST_OVER = 1 + RESOLUTION / 2
-_GAIN_OF_A_LAYOUT = 1.03  # that a network's own layout is allowed to have over the non-blocking switch's
+
+
+class _Work(NamedTuple):
+    """A scenario to run on an option. The run is stopped if a workload will take longer than its `longest_s`."""
+
+    option: Option
+    scenario: int
+    longest_s: np.ndarray | None = None
 
 
 @dataclass
@@ -73,12 +81,12 @@ def run_search(search: Search, output: Path | None, jobs: int | None, scheduler:
     with tempfile.TemporaryDirectory() as folder:
         runs = Runs(str(search.study.name), output or Path(folder) / "design.h5", jobs, scheduler)
         searcher = _Searcher(search, runs)
-        with task("the whole search", searcher.share_done):
+        with task("the whole search", runs.share_done):
             searcher.run_without_blocking()
             searcher.explore()
-            searcher.run_finalists()
+            searcher.finals.run()
             while searcher.reopen():
-                searcher.run_finalists()
+                searcher.finals.run()
         found = verdict(search.study, search.options, searcher.failures, runs)
         runs.store(found)
         return found
@@ -93,26 +101,8 @@ class _Searcher:
         self._is_quick = sum(each.rough_seconds for one in self.options for each in one.cluster.scenarios) < _QUICK_S
         self._ideal: dict[tuple[Cluster, int], RunRequest] = {}  # by scenario
         self._stopped: set[Option] = set()
-        trials = self.study.seeds - 1 + len(self.study.placements)
-        self._final_runs = (trials + (_FINALISTS - 1) * len(self.study.placements)) * len(self.clusters[0].scenarios)
-        self._runs_to_come = self._final_runs + (
-            len(self.options) if self._is_quick else len(self._shapes(self.options))
-        )
-
-    def share_done(self) -> float:
-        """Estimate the share of the search that is done, from the runs that are likely to follow this round."""
-        return self.runs.share_done(self._runs_to_come)
-
-    def _request(self, option: Option, scenario: Scenario, workload: Any, label: str = "", **more: Any) -> RunRequest:
-        settings = option.settings | {"workload": workload, "seed": self.study.seed} | more
-        return RunRequest(option.name, f"{scenario.name}, {label}" if label else scenario.name, settings)
-
-    def _times(self, scenario: Scenario, request: RunRequest) -> dict[int, float]:
-        """Return the time of each of the study's workloads in a run, over all its copies."""
-        record = self.runs.record(request)
-        return {
-            number: geometric_mean(time_of(record, each) for each in own) for number, own in scenario.prefixes.items()
-        }
+        self.finals = Finals(self.study, self.options, runs, self.failures, self._is_quick)
+        runs.to_come = self.finals.usual_runs + len(self.options if self._is_quick else self._shapes(self.options))
 
     def run_without_blocking(self) -> None:
         """Run each cluster's workloads on one switch, which gives every candidate its first bounds."""
@@ -132,7 +122,7 @@ class _Searcher:
                     raise RunError(f"a workload fails even on one switch: {record['error']}")
                 if not all(time_of(record, each) for own in scenario.prefixes.values() for each in own):
                     raise RunError("a workload takes no time, so no network can be better than another; remove it")
-                times |= self._times(scenario, self._ideal[cluster, number])
+                times |= self.runs.times(self._ideal[cluster, number], scenario.prefixes)
             for option in self.options:
                 if option.cluster is cluster:
                     option.ideal_s = [times[number] for number in sorted(times)]
@@ -155,10 +145,8 @@ class _Searcher:
     def explore(self) -> None:
         """Run candidates until no other may win."""
         if self._is_quick:
-            self._runs_to_come = self._final_runs
-            self._run(
-                [(option, number, None) for option in self.options for number in range(len(option.cluster.scenarios))]
-            )
+            self.runs.to_come = self.finals.usual_runs
+            self._run([_Work(each, number) for each in self.options for number in range(len(each.cluster.scenarios))])
         else:
             self.reopen()
         if not self._done():
@@ -183,7 +171,7 @@ class _Searcher:
             shapes.setdefault(option.shape, []).append(option)
         return list(shapes.values())
 
-    def _first_round(self) -> list[tuple[Option, int, None]]:
+    def _first_round(self) -> list[_Work]:
         """Choose the fattest of the likeliest shapes on each cluster, to have a good purchase for others to beat."""
         work = []
         for cluster in self.clusters:
@@ -193,10 +181,10 @@ class _Searcher:
                 each for shape in self._shapes(affordable) for each in shape if each.fatness == shape[-1].fatness
             ]
             fattest.sort(key=lambda each: (_order_of_trial(each), _effort(each), each.cost_usd))
-            work += [(each, number, None) for each in fattest[:1] for number in range(len(cluster.scenarios))]
+            work += [_Work(each, number) for each in fattest[:1] for number in range(len(cluster.scenarios))]
         return work
 
-    def _next_round(self) -> list[tuple[Option, int, np.ndarray | None]]:
+    def _next_round(self) -> list[_Work]:
         """Choose the next runs. Each is of the middle one of the networks of a shape that may still win."""
         done = self._done()
         limits = {each: self._limits(each, done) for each in self.options if not (each.has_run or each.error)}
@@ -207,13 +195,14 @@ class _Searcher:
         # Other shapes seldom beat the trees or each other, so once the trees are done they all go together.
         for shape in shapes[: None if shapes and not shapes[0][0].is_tree else _RUNS_IN_A_ROUND]:
             option = self._next_of(shape)
-            # One stop must rule out all that this run bounds, which may be slower and still win.
+            # This run also bounds thinner networks, which cost less and so may be slower and still win. It must go
+            # on for long enough that a stop rules them out too.
             ideal, shares = np.array(option.ideal_s), {each: shared_loss(option, each, self.study) for each in shape}
             longest = np.max([ideal + (contenders[each] - ideal) / shares[each] for each in shape if shares[each]], 0)
             waiting = [number for number in self._by_traffic(option.cluster) if number not in option.runs]
             count = len(waiting) if len(shapes) == 1 else 1
-            work += [(option, number, longest) for number in waiting[:count]]
-        self._runs_to_come = self._final_runs + max(2 * len(shapes) - len(work), 0)
+            work += [_Work(option, number, longest) for number in waiting[:count]]
+        self.runs.to_come = self.finals.usual_runs + max(2 * len(shapes) - len(work), 0)
         return work
 
     def _next_of(self, contenders: list[Option]) -> Option:
@@ -236,7 +225,7 @@ class _Searcher:
     def _limits(self, option: Option, done: list[Option]) -> np.ndarray | None:
         limits = longest_times(option, done, self.study)
         chooses_layouts = any(each.chooses_layouts for each in option.cluster.scenarios)
-        return limits * _GAIN_OF_A_LAYOUT if limits is not None and chooses_layouts else limits
+        return limits * GAIN_OF_A_LAYOUT if limits is not None and chooses_layouts else limits
 
     def _by_traffic(self, cluster: Cluster) -> list[int]:
         """List a cluster's scenarios, from the one that waits most for the network, and so tells networks apart."""
@@ -249,23 +238,24 @@ class _Searcher:
 
         return sorted(range(len(cluster.scenarios)), key=waiting, reverse=True)
 
-    def _run(self, work: list[tuple[Option, int, Any]]) -> None:
-        """Run some scenarios, each on an option and up to the longest times at which the option could win."""
+    def _run(self, work: list[_Work]) -> None:
+        """Do some runs, and raise the bounds that follow from them."""
         requests = []
         for option, number, longest in work:
             scenario, more = option.cluster.scenarios[number], self._milestones(option, number, longest)
-            requests.append(self._request(option, scenario, self._laid_out(option.cluster, number), **more))
+            requests.append(option.request(scenario, self._laid_out(option.cluster, number), self.study.seed, **more))
         self.runs.do(requests)
         for (option, number, longest), request in zip(work, requests, strict=True):
             record, scenario = self.runs.record(request), option.cluster.scenarios[number]
             if record["error"]:
                 self.failures[option.name] = option.error = record["error"]
             elif record["status"] == "stopped":
+                assert longest is not None
                 self._stopped.add(option)
                 self._bound(option, {each: longest[each] * _JUST_OVER for each in scenario.prefixes}, number)
             else:
-                self._bound(option, self._times(scenario, request), number)
-                self._record_run(option, number, request)
+                self._bound(option, times := self.runs.times(request, scenario.prefixes), number)
+                option.note_run(number, request, times)
 
     def _milestones(self, option: Option, number: int, longest: np.ndarray | None) -> dict[str, Any]:
         """Return the setting that stops a run when it lags too far behind the non-blocking switch."""
@@ -276,11 +266,6 @@ class _Searcher:
         progress, loss = self.runs.progress_of(ideal), longest[first] / option.ideal_s[first] - 1
         return {"milestones": milestones_for(option, progress, self.runs.total_time(ideal), loss)} if progress else {}
 
-    def _record_run(self, option: Option, number: int, request: RunRequest) -> None:
-        option.runs[number] = request
-        for workload, time in self._times(option.cluster.scenarios[number], request).items():
-            option.first_s[workload] = time
-
     def _bound(self, option: Option, times: dict[int, float], scenario: int) -> None:
         """Raise the bounds of an option, and of the options that it is at least as fast as."""
         for other in self.options:
@@ -289,92 +274,9 @@ class _Searcher:
                     ideal = other.ideal_s[number]
                     other.first_s[number] = max(other.first_s[number], ideal + share * (time - ideal))
 
-    def run_finalists(self) -> None:
-        """Run the best option, its closest rival and the fastest on all placements, and then the best on all seeds."""
-        best = nearest(done := self._done(), self.study)
-        if not any(each.is_finalist for each in done):
-            aim = objective(best, self.study)
-            rivals = sorted(done, key=lambda each: (each is not best, abs(np.log(objective(each, self.study) / aim))))
-            # The fastest network is the likeliest to be safe under a bad placement.
-            affordable = within_budget(done, self.study) or [best]
-            least = min(each.time for each in affordable) * (1 + RESOLUTION)
-            safest = max((each for each in affordable if each.time <= least), key=lambda each: each.cost_usd)
-            self._finalise(list(dict.fromkeys([*rivals[: _FINALISTS - 1], safest, *rivals]))[:_FINALISTS], best)
-        while done := self._done():
-            if len((best := nearest(done, self.study)).seeds_s) == self.study.seeds:
-                return
-            self._finalise([best], best)
-        raise RunError(f"no finalist could be run on all seeds: {next(reversed(self.failures.values()))}")
-
-    def _finalise(self, options: list[Option], best: Option) -> None:
-        say(f"finalists: {'; '.join(each.name for each in options)}")
-        own_layouts = {
-            (option, number): self._request(option, scenario, scenario.workload)
-            for option in options
-            for number, scenario in enumerate(option.cluster.scenarios)
-            if scenario.chooses_layouts and not self._is_quick
-            # No layout can gain more than the network loses.
-            if any(option.first_s[each] > _GAIN_OF_A_LAYOUT * option.ideal_s[each] for each in scenario.prefixes)
-        }
-        self.runs.do(list(own_layouts.values()))
-        for (option, number), request in own_layouts.items():
-            if not self.runs.record(request)["error"] and self.runs.total_time(request) <= self.runs.total_time(
-                option.runs[number]
-            ):
-                self._record_run(option, number, request)
-        trials = [(self.study.seed + step, "") for step in range(1, self.study.seeds)]
-        trials = [*((self.study.seed, placement) for placement in self.study.placements), *trials]
-        requests = {
-            (option, seed, placement): [
-                self._request(
-                    option, scenario, placed(workload, placement) if placement else workload, placement, seed=seed
-                )
-                for number, scenario in enumerate(option.cluster.scenarios)
-                for workload in [
-                    self.runs.workload(option.runs[number]) if scenario.chooses_layouts else scenario.workload
-                ]
-            ]
-            for seed, placement in trials
-            for option in options
-            if placement or option is best or self._is_quick
-        }
-        # A placement says nothing if it is the one that was run, as with listed places, or if the jobs do not fit it.
-        requests = {
-            (option, seed, placement): own
-            for (option, seed, placement), own in requests.items()
-            if not placement
-            or (
-                all(map(self.runs.is_possible, own))
-                and any(_moves(each, placement) for each in option.cluster.scenarios)
-            )
-        }
-        self._runs_to_come = 0
-        self.runs.do([request for own in requests.values() for request in own])
-        for option in options:
-            option.seeds_s = [option.first_s]
-        for (option, seed, placement), own in requests.items():
-            if error := next(filter(None, (self.runs.record(each)["error"] for each in own)), ""):
-                self.failures[f"{option.name}, {placement or f'seed {seed}'}"] = error
-                option.error = option.error if placement else error
-                continue
-            found = {
-                key: time
-                for pair in zip(option.cluster.scenarios, own, strict=True)
-                for key, time in self._times(*pair).items()
-            }
-            times = [found[number] for number in sorted(found)]
-            if placement:
-                option.placements_s[placement] = times
-            else:
-                option.seeds_s.append(times)
-
-
-def _moves(scenario: Scenario, placement: str) -> bool:
-    return placed(scenario.workload, placement) != scenario.workload
-
 
 def _effort(option: Option) -> int:
-    return IN_ORDER_OF_TRIAL.index(option.settings["technology"])
+    return effort_on_flow(TECHNOLOGIES[option.settings["technology"]].congestion_control)
 
 
 def _order_of_trial(option: Option) -> tuple[bool, bool]:

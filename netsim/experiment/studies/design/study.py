@@ -105,6 +105,8 @@ def read_study(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Study,
         layers.insert(0, {"prices": newest_prices()})
     with located(path):
         given = merged(layers, catalogue.read)
+        if "topology" in given and "gpus" not in given:
+            raise InputError("this is an experiment, and not a design study; run it with `netsim run`")
         require_known_keys(given, [*Study.model_fields, *Hardware.model_fields])
         hardware = {key: given.pop(key) for key in list(given) if key in Hardware.model_fields}
         if "storage" in hardware:

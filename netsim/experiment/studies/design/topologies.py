@@ -46,7 +46,9 @@ def feasible_topologies(study: Study, endpoints: int, hardware: dict[str, Any]) 
                 except InputError as too_few:
                     refusal = too_few
                     continue
-            traits = (spec.kind, *fabric.counts().values(), cost_and_power(fabric)["cost_usd"])
+            # A family's smallest network may be one switch under another name.
+            kind = "single_switch" if not fabric.between_switches.any() and spec.kind != "rail" else spec.kind
+            traits = (kind, *fabric.counts().values(), cost_and_power(fabric)["cost_usd"])
             if fabric.counts()["radix"] <= study.radix * spec.ports_per_nic and traits not in seen:
                 found[name if name not in found else f"{name} ({len(found)})"] = (
                     topology,
@@ -71,6 +73,8 @@ def _proposed(study: Study, endpoints: int, hardware: dict[str, Any]) -> Iterato
         """Return one plane's endpoints and radix. Ports are split if a node's NICs do not divide among the planes."""
         return (endpoints, study.radix * planes) if node.nic_count % planes else (endpoints // planes, study.radix)
 
+    if endpoints <= study.radix and 1 in (study.planes or [1]):
+        yield "one switch", one_switch(endpoints, hardware)
     # Planes are worth it when they save a tier. By default, try the fewest planes that do, and only for trees.
     enough = next((each for each in (1, 2, 4, 8) if part(each)[0] <= part(each)[1] ** 2 // 2), 1)
     for kind in study.families:

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from netsim.experiment.results.flat import IDLE_SWEEP
 from netsim.experiment.results.hdf5 import DESIGN_VERSION
 from netsim.experiment.studies.design.clusters import jobs_of
 from netsim.experiment.studies.design.options import (
+    GAIN_OF_A_LAYOUT,
     RESOLUTION,
     Option,
     choice,
@@ -256,7 +258,7 @@ def _confidence(study: Study, best: Option, tied: list[Option], finalists: list[
     seeds = f"over {len(best.seeds_s)} seeds" if len(best.seeds_s) > 1 else "from one seed, which shows no spread"
     yield f"The choice's times have a margin of {best.margin:.1%}, {seeds}. That leaves out how real hardware differs."
     if tied:
-        yield f"In speed it cannot be told apart from {'; '.join(each.name for each in tied)}."
+        yield f"In speed it cannot be told apart from {' or '.join(each.name for each in tied)}."
     for option in (each for each in finalists if each.cluster_cost_usd <= best.cluster_cost_usd):
         if study.slowdown and abs(option.slowdown / study.slowdown - 1) <= option.margin:
             who = "Its loss" if option is best else f"The loss of the cheaper {option.name}"
@@ -330,19 +332,25 @@ def _assumptions(study: Study, best: Option, options: list[Option], runs: Runs) 
     yield f"Switches have up to {study.radix} ports, and no link fails."
     if (ports := topology_spec(best.settings["topology"]).ports_per_nic) > 1:
         yield f"Each port of a NIC or a switch is split into {ports} slower ones, as planes need."
+    if any("ZeRO-3" in (each or "") for each in _about(best, runs)["layouts"]):
+        yield "ZeRO-3 is taken to have an efficient implementation. Some real ones are several times as slow."
     if len(best.cluster.workloads) > 1:
         yield "All workloads count equally: the work done follows the geometric mean of their times."
     if not all(each.has_run for each in options):
         yield (
             'A network that is marked "at least" was not run to the end. It is taken to be no faster than a '
             f"{NON_BLOCKING} or a fatter network of its shape, and to keep losing time if it did so early on. A tree "
-            "is taken to be no faster on Ethernet than on InfiniBand."
+            "is taken to be no faster on Ethernet than on InfiniBand, and RoCE to lose at least half as much as Ultra "
+            "Ethernet."
         )
         if any(each.chooses_layouts for each in best.cluster.scenarios):
-            yield f"Candidates ran the best layouts for a {NON_BLOCKING}, unless they were finalists that lost over 3%."
+            yield (
+                f"Candidates ran the best layouts for a {NON_BLOCKING}, unless they were finalists that lost over "
+                f"{GAIN_OF_A_LAYOUT - 1:.0%}."
+            )
     for number, scenario in enumerate(best.cluster.scenarios):
         if sum(map(len, scenario.prefixes.values())) > 1:
             yield f"These share the cluster: {scenario.name}."
         for warning in runs.record(best.runs[number])["warnings"]:
-            if not warning.startswith("the sweep of"):  # the user did not write the search's sweep
+            if not warning.startswith(IDLE_SWEEP):  # the user did not write the search's sweep
                 yield f"{scenario.name}: {warning}"
