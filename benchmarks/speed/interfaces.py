@@ -54,7 +54,8 @@ def check(name):
     holds = growth <= SLACK * max(GROWTH, output_growth) or large_s < TOO_QUICK_S
     sizes = f"{CASES[name].size:,} {CASES[name].unit}"
     figures = f"{small_s:.3f} s | {large_s:.3f} s | {growth:.1f} | {output_growth:.1f}"
-    print(f"| {name} | {sizes} | {figures} | {'yes' if holds else 'NO'} |", flush=True)
+    verdict = "too quick to tell" if large_s < TOO_QUICK_S else "yes" if holds else "NO"
+    print(f"| {name} | {sizes} | {figures} | {verdict} |", flush=True)
     return holds
 
 
