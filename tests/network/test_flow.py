@@ -202,6 +202,21 @@ def test_a_flow_elsewhere_that_ends_a_little_sooner_changes_nothing():
     assert arrival_times(switch(5), [*sharing, (0, 1, 10 * GB, 0)])[:2] == alone
 
 
+@pytest.mark.parametrize(("size", "load"), [(1000, 2), (4096, 1.1), (4096, 2), (6000, 1.25)])
+def test_a_train_of_the_shortest_messages_leaves_no_faster_than_the_link(size, load):
+    time_ns = size * 8 / 400
+    train = [{"src": 0, "dst": 1 + n % 4, "size": size, "start": f"{n * time_ns / load:.3f}ns"} for n in range(300)]
+    record = run_one(switch(5), {"kind": "messages", "messages": train}, engine="flow")
+    assert 1 <= record["completion_time_s"] / (300e-9 * time_ns) < 1.05
+
+
+def test_a_message_of_one_short_packet_takes_the_time_of_its_slowest_link():
+    topology = FAT_TREE_16 | {"links": {"fabric": {"bandwidth": "40Gb/s"}}}
+    workload = {"kind": "messages", "messages": [{"src": 0, "dst": 15, "size": 800}]}
+    fluid, exact = (run_one(topology, workload, engine=each)["completion_time_s"] for each in ("flow", "packet"))
+    assert fluid == pytest.approx(exact, rel=0.01)
+
+
 def test_each_packet_pays_a_whole_header():
     # The root sends four packets of 1,025 B at 10 Gb/s, and the last then crosses two links and a switch.
     records = run_fixture("tiny-with-headers.yaml", **{"topology.switch.latency": "100ns"})

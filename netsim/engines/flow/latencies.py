@@ -3,7 +3,7 @@
 import math
 
 from netsim.engines.flow.flows import ALL_BYTES, count_hop_bytes
-from netsim.engines.flow.state import JUNCTION, State, new_stamp
+from netsim.engines.flow.state import JUNCTION, STILL, State, new_stamp
 from netsim.engines.flow.steps import error_allowance_at
 from netsim.engines.pools import NONE
 from netsim.network.schedule import NO_STREAM
@@ -22,6 +22,7 @@ def time_starting(state: State) -> None:
             stamp = new_stamp(state)
             for stream in starting[first:end]:
                 _add_load(state, state.flows[state.progress[stream].flow], stamp)
+                _book_turns(state, state.flows[state.progress[stream].flow])
             for stream in starting[first:end]:
                 _time_flow(state, state.flows[state.progress[stream].flow])
             first = end
@@ -39,6 +40,28 @@ def _add_load(state: State, flow: Record, stamp: int) -> None:
             lane.load, lane.stamp = hop.weight + (lane.load if lane.stamp == stamp else 0), stamp
             flow.wait, size = flow.wait + hop.weight * lane.wait, size + (0 if hop.level else hop.weight)
     flow.wait /= size
+
+
+@inlined
+def _book_turns(state: State, flow: Record) -> None:
+    """Give a message that is shorter than any step a turn on each link, after the others that are so short.
+
+    Its rate is a mean over a step, which may fit a link that the message does not. Its end is also fixed a step ahead,
+    so a later flow cannot slow it. Without turns, such messages would exceed a link's rate.
+    """
+    sender, flow.earliest = state.senders[flow.first_sender], 0.0
+    nic_rate = state.lanes[sender.lane].link_rate
+    if flow.is_paced or flow.is_bundle or sender.left >= nic_rate * state.settings[0].shortest_step:
+        return
+    count_hop_bytes(state, flow, 0.0, ALL_BYTES)
+    for hop in state.hops[flow.first_hop : flow.first_hop + flow.hops]:
+        # Where the path splits, routing may yet avoid a link.
+        if hop.lane != JUNCTION and hop.weight >= sender.bytes * (1 - STILL) and state.lanes[hop.lane].link_rate > 0:
+            lane, size = state.lanes[hop.lane], hop.weight * sender.left / sender.bytes
+            lane.booked_until = max(lane.booked_until, flow.updated) + size / lane.link_rate
+            # If a switch stores the packet from a slower link, that time is in the flow's `tail` already.
+            stored = min(size, state.settings[0].wire_size) * max(lane.storing - 1 / nic_rate, 0)
+            flow.earliest = max(flow.earliest, lane.booked_until - stored)
 
 
 @inlined

@@ -183,6 +183,8 @@ def restart_flows(given: State, now: int) -> None:
     """Take every flow off its lanes, so that its remaining bytes are routed again. One that loses packets waits."""
     state = by_reference(given)
     state.status[0].clock = now
+    for lane in state.lanes:
+        lane.booked_until = 0  # the rates may have changed, and flows book again as they restart
     for index in range(len(state.flows)):
         flow = state.flows[index]
         if flow.is_on_lanes and flow.is_ending:

@@ -119,7 +119,7 @@ def _time_to_leave(status: Record, hop: Record, lane: Record, is_in_queue: bool)
 def schedule_arrival(state: State, index: int, passed: float) -> None:
     """Schedule the arrival of a flow whose last byte has left all queues at this time."""
     flow = state.flows[index]
-    time = max(round(min(passed, MAX_TIME + 1.0)), flow.started + 1) + round(flow.tail)
+    time = max(round(min(max(passed, flow.earliest), MAX_TIME + 1.0)), flow.started + 1) + round(flow.tail)
     flow.is_ending, flow.version = True, 0
     push_event(state, max(time, state.status[0].clock), ARRIVAL, index, 0)
 

@@ -72,6 +72,7 @@ LANE = record_type(
     announced_load="f8",  # of its link, when the flows that share a link with its ACKs were last woken
     busy_time="i8",  # of the first lane at a NIC: the time for which the NIC had flows that have now left
     busy_until="i8",
+    booked_until="f8",  # when it will have sent the messages that are shorter than the shortest step
     # Fixed.
     latency="f8",  # of the link, and of any switch at its far end
     storing="f8",  # the time per byte for which that switch stores a packet before it forwards the packet
@@ -216,6 +217,7 @@ FLOW = record_type(
     first_drain="f8",  # while it sleeps: when its first sender drains
     drains_at="f8",  # when its last sender would drain at its present speed
     passed="f8",  # when its last byte has left every queue
+    earliest="f8",  # of a message that is shorter than the shortest step: when it has had its turn on every link
     payload="f8",
     account="i8",
 )
