@@ -124,3 +124,17 @@ def test_a_recording_is_not_replayed_while_dcqcn_still_slows_its_senders():
     assert packet["job0_slowdown"] > 3
     assert hybrid["job0_slowdown"] == pytest.approx(packet["job0_slowdown"], rel=0.1)
     assert hybrid["looked_up_share"] > 0
+
+
+def test_a_fixed_route_is_not_followed_while_its_plane_is_down():
+    topology = {"kind": "fat_tree", "radix": 8, "levels": 2, "endpoints": 11, "planes": 2}
+    messages = [{"src": 0, "dst": 7, "size": SIZE, "start": f"{start}ms"} for start in (0, 10, 20)]
+    faults = {"switches": ["plane1"], "at": "5ms", "until": "6ms"}
+    settings = {
+        "faults": faults,
+        "routing": "up_down",
+        "reroute_delay": "5us",
+        "sweep": {"engine": ["packet", "hybrid"]},
+    }
+    exact, hybrid = run(topology, {"kind": "messages", "messages": messages}, **settings).table["completion_time_s"]
+    assert hybrid == pytest.approx(exact, rel=0.001)

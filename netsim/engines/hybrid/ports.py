@@ -8,7 +8,7 @@ from netsim.network.model import Model
 from netsim.network.packets import PACKET
 from netsim.routing.hop import LOAD, NO_SWITCH, Hop, Routes, shortest_ports
 from netsim.routing.policies.table import Paths
-from netsim.routing.route import walk_route
+from netsim.routing.route import has_route, walk_route
 from netsim.support.compiled import Records, inlined, kernel, records
 
 _DETOURS = (Paths.BY_AN_INTERMEDIATE, Paths.BY_A_GROUP, Paths.ANY)
@@ -82,6 +82,9 @@ def _find_ports(routes: Routes, streams: Records, has_one_path: bool, scratch: _
     for stream in streams:
         count = _add(scratch, nodes[stream.dst].leaf_port + 0, _add(scratch, stream.src + 0, count))
         packet.src, packet.dst, packet.channel, packet.via = stream.src, stream.dst, stream.channel, NO_SWITCH
+        first, last = nodes[stream.src].leaf + 0, nodes[stream.dst].leaf + 0
+        if first != last and not has_route(routes, scratch.idle_loads, packet, first, last):
+            continue  # in one state of the faults, such as while a whole plane is down
         if has_one_path:
             for port in scratch.reached[: walk_route(routes, scratch.idle_loads, packet, scratch.reached)]:
                 count = _add(scratch, port, count)
