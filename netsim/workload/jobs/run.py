@@ -265,6 +265,7 @@ def _figures(outcome: Outcome, alone: Outcome) -> dict[str, Any]:
 def _run_alone(job: PlacedJob, network: Network, steps: int) -> Outcome:
     """Run a job on an idle copy of the network, from the same time, so that it meets the same faults."""
     twin, workload = network.idle_twin(), job.prepare()
+    twin.hints.job_starts.extend([job.start] * twin.model.jobs)
     if job.start:
         twin.env.run(until=job.start)
     mean = mean_of([play(workload, twin) for _ in range(steps)])
