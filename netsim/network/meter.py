@@ -25,7 +25,8 @@ TALLY = record_type(
 )
 # The fields of a tally that show whether open-loop traffic has settled, for one job in its own measurement window.
 TREND = record_type(accepted=("i8", QUARTERS), measured=("i8", QUARTERS), latency_sum=("f8", QUARTERS))
-WINDOW = record_type(start="i8", end="i8")
+# Engines may count a packet before it arrives. So that they agree, no latency counts that ends after `drained`.
+WINDOW = record_type(start="i8", end="i8", drained="i8")
 # A sum of latencies is kept in two integers, so that it is exact in any order and cannot overflow.
 _LOW_BITS = 24
 LATENCIES = record_type(count="i8", high="i8", low="i8")
@@ -63,10 +64,10 @@ def new_meter(endpoints: int, accounts: int, jobs: int) -> Meter:
     return Meter(
         records(endpoints, TALLY, shortest=NEVER),
         np.zeros(bins, np.int64),
-        records(1, WINDOW),
+        records(1, WINDOW, drained=NEVER),
         records(accounts, ACCOUNT),
         np.zeros((accounts, bins), np.int64),
-        records(accounts, WINDOW, end=NEVER),
+        records(accounts, WINDOW, end=NEVER, drained=NEVER),
         records((jobs if accounts else 0, endpoints), TREND),
     )
 
@@ -166,7 +167,7 @@ def count_open_loop_packet(meter: Meter, packet: Record, payload: int, arrival: 
         tally.bytes += payload
         tally.accepted[_quarter(window, arrival)] += 1
         tally.accepted_hops += packet.hops
-    if window.start <= packet.created < window.end:
+    if window.start <= packet.created < window.end and arrival < window.drained:
         _count_latency(meter, tally, _quarter(window, packet.created), packet.created, arrival, 1)
     if len(meter.trends):
         _count_trend(meter, packet, arrival)
@@ -178,7 +179,7 @@ def _count_trend(meter: Meter, packet: Record, arrival: int) -> None:
     trend, window = meter.trends[job, packet.dst], meter.account_windows[packet.account]
     if window.start <= arrival < window.end:
         trend.accepted[_quarter(window, arrival)] += 1
-    if window.start <= packet.created < window.end:
+    if window.start <= packet.created < window.end and arrival < window.drained:
         quarter = _quarter(window, packet.created)
         trend.measured[quarter] += 1
         trend.latency_sum[quarter] += float(arrival - packet.created)

@@ -97,6 +97,8 @@ class OpenLoopJobs(Workload):
 
     def run(self, network: Network) -> Generator[simpy.Event, Any, Outcome]:
         end = self._end_of_load
+        windows = self._windows(network)
+        network.meter.account_windows["drained"] = end + max(window.drain for window in windows)
         traffic = network.offer(*(self._traffic(network, index) for index in range(len(self.jobs))))
         offered = [
             created_before(traffic, job.end, index) - created_before(traffic, job.begin, index)
@@ -115,7 +117,6 @@ class OpenLoopJobs(Workload):
         delivered = network.counters().accounts["bytes"]
         yield network.env.timeout(1)
         link_use = network.port_use()
-        windows = self._windows(network)
         drained = yield from self._drain(network, offered, [window.drain for window in windows])
 
         figures, notes, lengths, longer, imprecise = {}, [], Lengths(), list[Lengths](), {}
@@ -167,7 +168,7 @@ class OpenLoopJobs(Workload):
         offer, account = load.traffic.offers[0], network.for_job(index, placed.spec.traffic_class).account
         offer.arrivals, offer.account, offer.seed = ARRIVALS.index(load.spec.arrivals), account, offer.seed + index
         offer.start, offer.stop, offer.abandon = placed.start, placed.stop, placed.stop
-        network.meter.account_windows[account] = begin, end
+        network.meter.account_windows[["start", "end"]][account] = begin, end
         return load.traffic
 
     def _drain(
@@ -204,7 +205,9 @@ class OpenLoopJobs(Workload):
         slots = _packet_times(network, job)
         spec, latency = job.load.spec, figures["latency_mean_s"]
         precision = spec.precision_for(spec.duration or self.shared.duration)
-        seen = Observed(spec.offered_load, slots, trends, offered, kept, accepted, has_drained, latency, precision)
+        expected = offered if job.placed.stop == NEVER else int(accounts["injected"].sum())
+        missing = 0 if has_drained else max(expected - int(accounts["measured"]["count"].sum()), 1)
+        seen = Observed(spec.offered_load, slots, trends, offered, kept, accepted, missing, latency, precision)
         times = [time for other in self.jobs for time in (other.placed.start, other.placed.stop)]
         changes = [time - job.placed.start for time in times + network.fault_timeline.times("links", "switches")]
         verdict = judge(network, window, seen, changes, "its `warmup`")

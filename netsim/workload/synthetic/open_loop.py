@@ -119,8 +119,7 @@ class OpenLoop(Workload):
         warmup, duration, flight = self.window[0], self.window[1] - self.window[0], network.model.longest_flight
         window = Window(warmup, duration, max(duration, 10 * flight) if spec.drain is None else spec.drain)
         start, end = network.now + warmup, network.now + warmup + duration
-        meter.window[0] = (start, end)
-        meter.account_windows[:] = (start, end)
+        meter.window[0] = meter.account_windows[:] = (start, end, end + window.drain // DRAIN_CHECKS * DRAIN_CHECKS)
         self.traffic.offers[["arrivals", "account"]] = ARRIVALS.index(spec.arrivals), network.account
         self.traffic = network.offer(self.traffic)
 
@@ -144,7 +143,8 @@ class OpenLoop(Workload):
         injected = int(use["bytes"][: network.endpoints].sum()) // network.settings.wire_size - int(use["drops"].sum())
         latency = latency_metrics(meter)["latency_mean_s"]
         precision = spec.precision_for(spec.duration)
-        seen = Observed(load, slots, meter.tallies, offered, injected, accepted, has_drained, latency, precision)
+        missing = 0 if has_drained else max(offered - int(meter.tallies["measured"].sum()), 1)
+        seen = Observed(load, slots, meter.tallies, offered, injected, accepted, missing, latency, precision)
         saturated, warnings, longer, errors, imprecision = judge(network, window, seen, faults, "workload.warmup")
         if saturated:
             meter.histogram[:] = 0

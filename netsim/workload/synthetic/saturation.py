@@ -41,7 +41,7 @@ class Observed(NamedTuple):
     offered: int  # packets
     injected: int  # packets that entered the network and were not dropped
     accepted: int
-    has_drained: bool
+    missing: int  # measured packets that had not arrived after the drain
     latency_s: float | None
     precision: float  # that was asked for
 
@@ -89,10 +89,10 @@ def _saturation(network: Network, window: Window, seen: Observed) -> tuple[bool,
     """Tell whether traffic is saturated. If that is unsure, also give a warning, and the lengths that would decide."""
     if falls_short(seen.offered, seen.accepted, network.model.longest_flight, window.warmup, window.duration):
         return True, "", {}
-    has_lost = not seen.has_drained and network.port_use()["drops"].any()
+    drops = int(network.port_use()["drops"].sum())
     faults = network.settings.faults
     has_failed = any(fault.speed == 0 and 0 < fault.at <= network.env.now for fault in faults)
-    if has_lost and not (has_failed or network.settings.link_loss):
+    if seen.missing and drops and not (has_failed or network.settings.link_loss):
         return True, _UNSURE.format("some packets were dropped; a lossless `flow_control`"), {}
     is_rising, is_sure = _latency_trend(seen.trends, seen.load, window.duration, network)
     if is_rising and is_sure and window.duration >= SURE_FLIGHTS * network.model.longest_flight:
@@ -101,10 +101,10 @@ def _saturation(network: Network, window: Window, seen: Observed) -> tuple[bool,
         # A longer warm-up alone would hide a slow rise, so `duration` comes first.
         longer = {"duration": LONGER * window.duration, "warmup": LONGER * window.warmup}
         return True, _UNSURE.format("latency was still rising; a longer `duration`"), longer
-    if has_lost:
+    if 0 < seen.missing <= drops:
         cause = "a failure" if has_failed else "`link_loss`"
         return False, f"{cause} lost some packets, so the latencies are those of the packets that arrived", {}
-    if not seen.has_drained:
+    if seen.missing:
         warning = _UNSURE.format("some packets had not arrived after the drain; a longer `drain`")
         return True, warning, {"drain": LONGER * window.drain}
     return False, "", {}
