@@ -40,6 +40,8 @@ def draw_experiment(seed):
         experiment["header_size"] = rng.choice([0, 0, 64, 1024])
     if rng.random() < 0.25:
         experiment["faults"].append(draw_cut(rng, topology, rng.choice([1, 3, 40])))
+    if experiment["workload"].get("load") == "saturation":  # which needs a network that does not change
+        experiment["faults"] = [fault for fault in experiment["faults"] if "at" not in fault]
     if fails_midway(experiment) and rng.random() < 0.7:
         experiment["reroute_delay"] = rng.choice(["0us", "5us", "200us"])
     if rng.random() < 0.4:

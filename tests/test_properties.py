@@ -203,6 +203,12 @@ def test_random_experiments_keep_to_what_must_hold(first):
     assert sum(map(check, range(first, first + 10))) >= 8
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [431, 743, 839, 847, 893, 1016, 1048])
+def test_random_experiments_that_once_found_a_fault(seed):
+    assert check(seed)
+
+
 def answers(record):
     return {name: value for name, value in record.items() if name.endswith(ANSWERS)}
 
@@ -221,6 +227,8 @@ def runs_of(seeds):
 @pytest.mark.parametrize("first", quick_first(range(200, 260, 6), 1))
 def test_a_fault_after_the_end_of_a_run_changes_no_time(first):
     for seed, experiment, record, _ in runs_of(range(first, first + 6)):
+        if "saturation_load" in record:  # which is refused with faults in time
+            continue
         rng, when = random.Random(seed), {"at": "1000s", "until": "1001s"}
         slowed = {rng.choice(["links", "gpus"]): 0.3, "speed": 0.1}
         late = rng.choice([draw_cut(rng, experiment["topology"], 0), {"links": 0.1}, slowed]) | when

@@ -47,7 +47,7 @@ def test_a_given_length_is_kept_and_is_another_run():
 
 def test_the_cap_is_told(monkeypatch):
     monkeypatch.setattr(settling, "MAX_PACKETS", 5000)
-    assert "5,000 packets, which was not enough" in warnings_of(run_one(DEEP, synthetic(to_the_first, 1)))
+    assert "at most 5,000 packets" in warnings_of(run_one(DEEP, synthetic(to_the_first, 1)))
 
 
 def test_a_run_is_not_lengthened_past_a_passing_fault():

@@ -16,15 +16,12 @@ MAX_LENGTHENINGS = 4
 MAX_PACKETS, MAX_PACKETS_IN_PYTHON = 50_000_000, 500_000  # in a lengthened run: about a minute's work
 
 
-def _cap(spec: RunSpec) -> int:
-    return MAX_PACKETS if ENGINES[spec.engine].is_compiled else MAX_PACKETS_IN_PYTHON
-
-
-def at_the_cap(spec: RunSpec, lengths: Lengths) -> str:
+def at_the_cap(lengths: Lengths) -> str:
     """Word the warning for a run that needs longer lengths than netsim gives it."""
     return (
-        f"netsim lengthens a run by itself at most {MAX_LENGTHENINGS} times, and to at most {_cap(spec):,} packets, "
-        f"which was not enough for this run; raise workload.{next(iter(lengths))}"
+        f"netsim lengthens a run by itself at most {MAX_LENGTHENINGS} times, and to at most {MAX_PACKETS:,} packets "
+        f"({MAX_PACKETS_IN_PYTHON:,} on `simpy`), which was not enough; give a longer "
+        f"`{next(iter(lengths)).rpartition('.')[2]}`"
     )
 
 
@@ -46,7 +43,7 @@ def left_to_netsim(given: RunSpec, requests: list[Lengths]) -> Lengths:
 def lengthened(given: RunSpec, spec: RunSpec, requests: list[Lengths]) -> RunSpec | None:
     """Return `spec` with all the requested lengths, or else with one request's. Returns None if none fits the cap."""
     # A large network starts with less than its default lengths, and may always have those.
-    most = max(_cap(given), _packets(given))
+    most = max(MAX_PACKETS if ENGINES[given.engine].is_compiled else MAX_PACKETS_IN_PYTHON, _packets(given))
     for granted in (requests, *([each] for each in reversed(requests))):
         if lengths := left_to_netsim(given, granted):
             with suppress(InputError):  # the run is past one of netsim's limits

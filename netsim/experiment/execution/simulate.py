@@ -99,7 +99,7 @@ def _simulate_until_settled(given: RunSpec, on_progress: Callable[[float], None]
         if not (lengths := settling.left_to_netsim(given, requests)):
             return result
         if lengthenings == settling.MAX_LENGTHENINGS or not (longer := settling.lengthened(given, spec, requests)):
-            result.warnings.append(settling.at_the_cap(spec, lengths))
+            result.warnings.append(settling.at_the_cap(lengths))
             return result
         spec, lengthenings = longer, lengthenings + 1
         gc.collect(1)
@@ -155,11 +155,13 @@ def _overrule_idle_hardware(fabric: Fabric, outcome: Outcome, workload_kind: str
     used = {fabric.link_classes[index] for index in np.unique(fabric.link_class[outcome.link_use["busy_time"] > 0])}
     # NCCL weighs NVLink's speed when it chooses, even if it then sends nothing there.
     has_nccl = hardware.node and hardware.node.nccl and workload_kind not in ("synthetic", "messages", "flows")
+    # Serving scales its samples of collectives by the latency of a long route, to which NVLink adds.
+    serves = "requests" in outcome.tables
     for name in set(fabric.link_classes) - used:
         if name in hardware.links:
             overrule(hardware.links[name], "bandwidth", "has no effect on times: no traffic crosses those links")
             overrule(hardware.links[name], "latency", idle)
-        elif hardware.node and name == "scale_up" and not (has_nccl or fabric.servers.planes > 1):
+        elif hardware.node and name == "scale_up" and not (has_nccl or serves or fabric.servers.planes > 1):
             overrule(hardware.node, name, idle)
         elif hardware.node and hardware.node.pcie and name == "pcie":
             overrule(hardware.node.pcie, "latency", idle)
