@@ -54,7 +54,7 @@ FIRST_STEP = {
 }
 # Written out, so that checkouts with other defaults simulate the same network.
 SAME_NETWORK = {"engine": "packet", "routing": "minimal", "header_size": 0, "transport.reliability": "none"}
-SAME_NETWORK |= {"topology.switch.latency": "100ns"}
+SAME_LATENCY = {"topology.switch.latency": "100ns"}
 TIMER = """
 import json, sys, time, netsim
 for line in sys.stdin:
@@ -73,7 +73,9 @@ def timer(checkout, **environment):
 
 def run_time(process, experiment):
     """Return a run's CPU time, for each switch traversal if it has any."""
-    print(json.dumps(SAME_NETWORK | experiment), file=process.stdin, flush=True)
+    has_own = isinstance(experiment["topology"], dict) and "latency" in experiment["topology"].get("switch", {})
+    latency = {} if has_own else SAME_LATENCY
+    print(json.dumps(SAME_NETWORK | latency | experiment), file=process.stdin, flush=True)
     seconds, traversals = map(float, process.stdout.readline().split())
     return seconds / (traversals or 1)
 
