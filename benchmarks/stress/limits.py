@@ -146,7 +146,7 @@ def failed(folder):
     pauses = "".join(f"l{n}: calc {30 * 86_400 * 10**9}\n" for n in range(2)) + "l1 requires l0\n"
     path = text(folder / "slow.goal", f"{GOAL}rank 0 {{\n{pauses}}}\n")
     yield "Simulated time, reached in a trace", "limit of 50days", workload("trace", path=path)
-    far = topology("single_switch", endpoints=64, latency="1s") | {"packet_size": 64}
+    far = topology("single_switch", endpoints=64, latency="1s", switch={"buffer": "1GB"}) | {"packet_size": 64}
     yield (
         "Packets at once",
         "50,000,000|out of memory",
