@@ -217,6 +217,13 @@ def test_a_message_of_one_short_packet_takes_the_time_of_its_slowest_link():
     assert fluid == pytest.approx(exact, rel=0.01)
 
 
+def test_a_link_counts_only_the_detoured_bytes_that_got_through_it():
+    ring = {"kind": "collective", "op": "all_reduce", "size": "256MiB", "placement": "random", "algorithm": "ring"}
+    experiment = {"topology": {"kind": "dragonfly", "endpoints": 128}, "workload": ring, "engine": "flow", "seed": 3}
+    (record,) = netsim.run(experiment, quiet=True).records()
+    assert 0.95 < record["local_utilisation_max"] < 1.02
+
+
 def test_each_packet_pays_a_whole_header():
     # The root sends four packets of 1,025 B at 10 Gb/s, and the last then crosses two links and a switch.
     records = run_fixture("tiny-with-headers.yaml", **{"topology.switch.latency": "100ns"})

@@ -146,6 +146,7 @@ def put_on_lanes(state: State, index: int, hops: Records, turns: Records, sender
         hop.turns += 1
         state.hops[end].inputs = min(state.hops[end].inputs + 1, 2**15 - 1)
         turn.next, turn.is_detour, turn.rate, turn.carried, turn.lead = end, given.is_detour, 0, 0, 0
+        turn.passing = 1
         turn.idle_share = given.weight / (start.detour_weight if given.is_detour else start.weight)
         turn.share = 0.0 if given.is_detour else given.weight / start.weight
     flow.is_on_lanes = True
@@ -204,9 +205,9 @@ def count_hop_bytes(state: State, flow: Record, elapsed: float, which: int) -> N
         lately = hop.arrivals * (state.status[0].clock - flow.swept)
         if hop.is_choice:
             for turn in turns:
-                carried += turn.carried + turn.share * lately
+                carried += turn.carried + turn.share * turn.passing * lately
         for turn in turns:
-            share = (turn.carried + turn.share * lately) / carried if carried > 0 else turn.share
+            share = (turn.carried + turn.share * turn.passing * lately) / carried if carried > 0 else turn.share
             state.hops[turn.next].weight += hop.weight * share
 
 

@@ -42,7 +42,7 @@ def adapt(state: State, flow: Record, hop: Record, lately: float) -> None:
     """Take a step at a junction whose shares follow the queues. It has passed on `lately` bytes since its last."""
     turns, is_busy = state.turns[hop.first_turn : hop.first_turn + hop.turns], False
     for turn in turns:
-        turn.carried += turn.share * lately
+        turn.carried += turn.share * turn.passing * lately
         if turn.share > 0:
             following = state.hops[turn.next]
             is_busy |= turn.is_detour or state.lanes[following.lane].is_congested

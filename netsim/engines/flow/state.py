@@ -126,6 +126,7 @@ TURN = record_type(
     share="f8",
     rate="f8",
     carried="f4",  # at a choice, the bytes that it has taken so far
+    passing="f4",  # at a choice, the share of its rate that gets through the queues beyond
     idle_share="f4",  # its share of the direct routes, or of the detours, on idle links
     next="i4",  # the hop that it leads to
     is_detour="?",

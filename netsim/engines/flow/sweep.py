@@ -203,6 +203,7 @@ def _feed_back(state: State, flow: Record) -> None:
                 loss = max(loss, -turn.lead / step)
                 surplus = max(surplus, part * following.surplus / turn.share)
             else:
+                turn.passing = max(1 - part * following.loss / turn.rate, 0) if turn.rate > 0 else 1
                 loss, surplus = loss + part * following.loss, surplus + part * following.surplus
         if is_fork:
             for turn in turns:
