@@ -55,7 +55,7 @@ def slim_fly(
     def name(side: int, row: int, column: int) -> str:
         return f"switch{side}.{row}.{column}"
 
-    graph = nx.Graph()
+    graph = nx.MultiGraph()
     cells = list(itertools.product(range(2), range(order), range(order)))
     graph.add_nodes_from((name(*cell) for cell in cells), kind="switch")
     for side, row, column in cells:
@@ -64,8 +64,9 @@ def slim_fly(
             # The line y = row * x + column.
             products = (zero if zero in (row, x) else (row + x) % zero for x in range(order))
             others += [name(0, x, add[product][column]) for x, product in enumerate(products)]
-        graph.add_edges_from(((name(side, row, column), other) for other in others), link_class="fabric")
-    graph = nx.MultiGraph(graph)
+        own = name(side, row, column)
+        for other in others:
+            graph.add_edge(own, other, key=0, link_class="fabric")  # a cable within a row is listed at both its ends
     attach_endpoints(graph, list(graph), per_switch, endpoints)
     return graph
 
