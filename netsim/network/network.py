@@ -310,7 +310,8 @@ class Network:
         """
         if not self._engine.logs_packets:
             raise InputError("packets are not logged; create the Network with log_packets=True")
-        return np.sort(self._engine.deliveries(), order=["src", "number"])
+        packets = self._engine.deliveries()
+        return packets[np.lexsort((packets["time"], packets["number"], packets["src"]))]
 
     def _address(self, place: int) -> int:
         if not (isinstance(place, _WHOLE) and 0 <= place < self.places):
