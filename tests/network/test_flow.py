@@ -224,6 +224,17 @@ def test_a_link_counts_only_the_detoured_bytes_that_got_through_it():
     assert 0.95 < record["local_utilisation_max"] < 1.02
 
 
+def test_links_count_every_byte_when_a_detour_falls_idle_before_its_queue_drains():
+    gather = {"kind": "collective", "op": "gather", "size": 261069952, "ranks": 12, "placement": "random"}
+    exchange = {"kind": "collective", "op": "all_to_all", "size": 5933408, "ranks": 24, "placement": "random"}
+    experiment = {"topology": {"kind": "torus", "shape": [4, 4, 4]}, "engine": "flow", "seed": 696572}
+    results = netsim.run(experiment | {"workload": {"kind": "jobs", "jobs": [gather, exchange]}}, quiet=True)
+    links = results.links(0)
+    assert links["bytes"].min() >= 0
+    is_sent, is_received = (links[end].str.startswith("endpoint") for end in ("source", "target"))
+    assert links["bytes"][is_received].sum() == pytest.approx(links["bytes"][is_sent].sum(), rel=1e-3)
+
+
 def test_each_packet_pays_a_whole_header():
     # The root sends four packets of 1,025 B at 10 Gb/s, and the last then crosses two links and a switch.
     records = run_fixture("tiny-with-headers.yaml", **{"topology.switch.latency": "100ns"})

@@ -203,7 +203,8 @@ def _feed_back(state: State, flow: Record) -> None:
                 loss = max(loss, -turn.lead / step)
                 surplus = max(surplus, part * following.surplus / turn.share)
             else:
-                turn.passing = max(1 - part * following.loss / turn.rate, 0) if turn.rate > 0 else 1
+                # A queue beyond may drain while the turn's own rate is nearly zero, so the share needs both bounds.
+                turn.passing = min(max(1 - part * following.loss / turn.rate, 0), 1) if turn.rate > 0 else 1
                 loss, surplus = loss + part * following.loss, surplus + part * following.surplus
         if is_fork:
             for turn in turns:
